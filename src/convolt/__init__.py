@@ -1,0 +1,1 @@
+"""Convolt runs trained convolutional networks on any GPU or CPU."""

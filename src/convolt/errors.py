@@ -1,0 +1,17 @@
+"""The errors that Convolt raises. Each message is one line: the thing, the cause and the way out."""
+
+
+class Error(Exception):
+    """The base of every error that Convolt raises on purpose."""
+
+
+class ModelError(Error):
+    """A model is missing or malformed, or uses something that Convolt does not support."""
+
+
+class InputError(Error):
+    """An array, a picture or an option does not suit the call that it was given to."""
+
+
+class DeviceError(Error):
+    """A device is missing, has failed, or is too small for the job."""

@@ -1,0 +1,1 @@
+"""Single numbers: their types, the elementwise functions on them, and symbolic integers."""

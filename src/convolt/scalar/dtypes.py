@@ -1,0 +1,59 @@
+"""The types of single numbers."""
+
+from __future__ import annotations
+
+from enum import Enum
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Array: TypeAlias = NDArray[Any]
+
+
+class DType(Enum):
+    """A type of number, named as in NumPy."""
+
+    BOOL = "bool"
+    I8 = "int8"
+    U8 = "uint8"
+    U16 = "uint16"
+    I32 = "int32"
+    U32 = "uint32"
+    F16 = "float16"
+    F32 = "float32"
+    #: Sizes and addresses inside a kernel: signed, 32 bits on a GPU and 64 on a CPU. Never stored in memory.
+    INDEX = "intp"
+
+    @staticmethod
+    def of(dtype: DTypeLike) -> DType:
+        """The type that NumPy calls `dtype`; a ValueError if Convolt has none."""
+        return DType(np.dtype(dtype).name)
+
+    @property
+    def numpy(self) -> np.dtype[Any]:
+        return np.dtype(self.value)
+
+    @property
+    def size(self) -> int:
+        """Bytes in memory."""
+        return self.numpy.itemsize
+
+    @property
+    def is_float(self) -> bool:
+        return self.numpy.kind == "f"
+
+    @property
+    def is_signed(self) -> bool:
+        """Whether this is a signed integer."""
+        return self.numpy.kind == "i"
+
+    @property
+    def widened(self) -> DType:
+        """The type in which arithmetic on this one is done. Narrower types exist only to be stored."""
+        if self is DType.BOOL or self.size >= 4:
+            return self
+        return DType.F32 if self.is_float else DType.I32
+
+    def __repr__(self) -> str:
+        return self.name
