@@ -1,0 +1,80 @@
+"""The CPU's dialect of LLVM IR. A workgroup is one call of the function, and its shared memory is scratch."""
+
+import itertools
+
+from convolt.backends import llvm
+from convolt.backends.device import ALIGNMENT
+from convolt.lang import ir
+
+_WIDEST_VECTOR = 64
+
+
+class CpuEmitter(llvm.Emitter):
+    """Emits `kernel(arguments, memories, scratch, workgroup)`.
+
+    `arguments` holds the parameters and then, for each buffer, a position in `memories` and an offset from the address
+    that is there. So a table of commands can be run on other memories without being touched.
+    """
+
+    index_bits = 64
+
+    def __init__(self, function: ir.Function) -> None:
+        super().__init__(function)
+        assert function.threads == 1
+        sizes = [-(-memory.nbytes // _WIDEST_VECTOR) * _WIDEST_VECTOR for memory in function.shared]
+        *offsets, self.scratch_bytes = itertools.accumulate(sizes, initial=0)
+        self._starts: dict[ir.Memory, str] = {
+            memory: self.value(f"getelementptr i8, ptr %scratch, i64 {offset}")
+            for memory, offset in zip(function.shared, offsets, strict=True)
+        }
+        for slot in range(function.buffers):
+            position, offset = (self._word("%arguments", function.parameters + 2 * slot + i) for i in range(2))
+            start = self.value(f"inttoptr i64 {self._word('%memories', position)} to ptr")
+            self._starts[ir.Argument(slot)] = self.value(f"getelementptr i8, ptr {start}, i64 {offset}")
+
+    def signature(self) -> str:
+        return "define void @kernel(ptr %arguments, ptr %memories, ptr noalias %scratch, i64 %workgroup) nounwind"
+
+    def memory(self, memory: ir.Memory) -> str:
+        return f"ptr {self._starts[memory]}"
+
+    def alignment(self, address: ir.Address) -> int:
+        """A buffer may be a user's array, which is aligned only for its elements."""
+        return self._promised(address) if isinstance(address.memory, ir.Shared) else address.dtype.size
+
+    def result(self, op: ir.Result) -> str:
+        match op:
+            case ir.Parameter():
+                return self._word("%arguments", op.number)
+            case ir.Identifier():
+                return "%workgroup" if op.builtin is ir.Builtin.WORKGROUP else "0"
+        return super().result(op)
+
+    def statement(self, op: ir.Op) -> None:
+        if isinstance(op, ir.Prefetch):
+            self.call("void", "llvm.prefetch", self.pointer(op.address), "i32 0", f"i32 {4 - op.level}", "i32 1")
+        else:
+            super().statement(op)
+
+    def load(self, op: ir.Load) -> str:
+        """A masked load reads zeros from elsewhere, which needs no branch."""
+        if not op.mask:
+            return super().load(op)
+        nbytes = op.type.lanes * op.type.dtype.size
+        self.globals[f"@zeros{nbytes} = private constant [{nbytes} x i8] zeroinitializer, align {_WIDEST_VECTOR}"] = (
+            None
+        )
+        pointer = self.value(f"select {self.typed(op.mask)}, {self.pointer(op.address)}, ptr @zeros{nbytes}")
+        return self.value(f"load {self.type(op.type)}, ptr {pointer}, align {self.alignment(op.address)}")
+
+    def store(self, op: ir.Store) -> None:
+        if not op.streaming:
+            return super().store(op)
+        pointer, aligned = self.pointer(op.address), self._promised(op.address)
+        return self.line(f"store {self.typed(op.value)}, {pointer}, align {aligned}, !nontemporal !0")
+
+    def _promised(self, address: ir.Address) -> int:
+        return min(address.alignment * address.dtype.size, _WIDEST_VECTOR, ALIGNMENT)
+
+    def _word(self, table: str, number: int | str) -> str:
+        return self.value(f"load i64, ptr {self.value(f'getelementptr i64, ptr {table}, i64 {number}')}")

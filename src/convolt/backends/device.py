@@ -1,0 +1,168 @@
+"""What every back end provides: a device that compiles kernels, holds buffers and replays recorded commands."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from convolt.lang import MatrixUnit, ir
+from convolt.scalar.dtypes import Array
+
+#: The boundary, in bytes, on which allocations and the spans of a dispatch start. Vulkan may ask for no more.
+ALIGNMENT = 256
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    """A device as `convolt.devices()` lists it. Listing does not open it."""
+
+    id: str  # "vulkan:0", "cpu"
+    name: str
+    kind: Literal["discrete", "integrated", "software", "cpu"]
+    driver: str
+    memory: int  # bytes
+    features: tuple[str, ...]  # for people to read: "fp16", "matrix 16x16x16", "avx2", "8 cores"
+
+
+@dataclass(frozen=True)
+class Processor:
+    """What a schedule needs to know about a CPU."""
+
+    lanes: int  # fp32 numbers in a vector register
+    registers: int  # vector registers
+
+
+@dataclass(frozen=True)
+class Gpu:
+    """What a schedule needs to know about a GPU."""
+
+    multiprocessors: int  # an estimate where the driver does not tell
+    subgroup_size: int
+    max_threads: int  # in a workgroup
+    shared_bytes: int  # for a workgroup
+    matrix_unit: MatrixUnit | None
+
+
+Machine: TypeAlias = Processor | Gpu
+
+
+@dataclass(frozen=True)
+class Limits:
+    buffers: int  # that one kernel can take
+    parameters: int  # likewise
+    span_bytes: int  # that one buffer of a kernel can cover
+    span_elements: int  # likewise, which is as far as an index reaches
+    allocation_bytes: int  # in one `Memory`
+
+
+class Memory:
+    """An allocation on a device. It is freed once nothing refers to it and no submitted work uses it."""
+
+    nbytes: int
+    #: Its bytes as a uint8 array, if the host can reach them. Views of it must not outlive this object.
+    host: Array | None
+
+
+class Executable:
+    """A kernel that is ready to launch."""
+
+
+@dataclass(frozen=True)
+class Span:
+    """A range of bytes in the memory that is given at position `slot` when a recording is launched."""
+
+    slot: int
+    offset: int
+    nbytes: int
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    executable: Executable
+    buffers: tuple[Span, ...]
+    parameters: tuple[int, ...]
+    workgroups: int
+
+
+@dataclass(frozen=True)
+class Copy:
+    source: Span
+    target: Span
+
+
+Command: TypeAlias = Dispatch | Copy
+
+
+class Recording(ABC):
+    """Commands that run in order, each seeing the writes of those before it. One thread uses it at a time."""
+
+    @abstractmethod
+    def launch(self, memories: Sequence[Memory]) -> None:
+        """Queue the commands behind all earlier work. Python's work is constant on memories seen lately."""
+
+    @abstractmethod
+    def profile(self, memories: Sequence[Memory]) -> list[float]:
+        """Run the commands and give the seconds that each took on the device."""
+
+
+class Device(ABC):
+    """An open device. Its methods may be called from several threads at once; failures are `DeviceError`s."""
+
+    info: DeviceInfo
+    limits: Limits
+    #: Differs whenever a binary from `compile`, or `machine`, might differ: by hardware, driver or compiler.
+    fingerprint: str
+    #: Whether kernels can use arrays where they are.
+    shares_host_memory = False
+
+    @property
+    @abstractmethod
+    def machine(self) -> Machine:
+        """This may have to question the hardware, so a start from the cache does not ask."""
+
+    @abstractmethod
+    def compile(self, function: ir.Function) -> bytes:
+        """All that `load` needs, in this or a later process. The slow work is done here."""
+
+    @abstractmethod
+    def load(self, binary: bytes) -> Executable: ...
+
+    @abstractmethod
+    def allocate(self, nbytes: int) -> Memory:
+        """The memory that is fastest for kernels. Its contents are undefined."""
+
+    @abstractmethod
+    def allocate_staging(self, nbytes: int) -> Memory:
+        """Pinned memory with a `host` view, for `Copy` to read or write."""
+
+    def borrow(self, array: Array) -> Memory:
+        """A C-contiguous array's own memory. Only for a device that `shares_host_memory`."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def record(self, commands: Sequence[Command]) -> Recording: ...
+
+    @abstractmethod
+    def wait(self) -> None:
+        """Return once everything that has been launched is done."""
+
+    def upload(self, array: Array) -> Memory:
+        """New memory that holds a copy of `array`, which is C-contiguous and not empty."""
+        memory, staging = self.allocate(array.nbytes), self.allocate_staging(array.nbytes)
+        assert staging.host is not None
+        staging.host[:] = array.reshape(-1).view("uint8")
+        self._copy(staging, memory)
+        return memory
+
+    def download(self, memory: Memory) -> Array:
+        """A copy of the bytes in `memory`."""
+        staging = self.allocate_staging(memory.nbytes)
+        self._copy(memory, staging)
+        self.wait()
+        assert staging.host is not None
+        return staging.host.copy()
+
+    def _copy(self, source: Memory, target: Memory) -> None:
+        self.record([Copy(Span(0, 0, source.nbytes), Span(1, 0, source.nbytes))]).launch([source, target])
