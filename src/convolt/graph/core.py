@@ -1,0 +1,127 @@
+"""Tensors and graphs."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from convolt.errors import InputError
+from convolt.scalar.dtypes import Array, DType
+from convolt.scalar.index import Index, Int, Shape, substitute, symbol, symbols
+
+
+class Primitive(ABC):
+    """How a tensor is computed from its inputs."""
+
+    @abstractmethod
+    def compute(self, inputs: Sequence[Array], shape: tuple[int, ...], sizes: Mapping[str, int]) -> Array:
+        """The definition in NumPy, for a result of `shape` when the open sizes have the values `sizes`."""
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """A condition on the open sizes, and what to tell the user whose input breaks it."""
+
+    condition: Index
+    message: str
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Tensor:
+    """One node of a graph. With no `op` it is an input, or a constant if it has a `value`."""
+
+    shape: Shape
+    dtype: DType
+    op: Primitive | None = None
+    inputs: tuple[Tensor, ...] = ()
+    value: Array | None = None
+    requirements: tuple[Requirement, ...] = ()
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    def __repr__(self) -> str:
+        kind = type(self.op).__name__ if self.op else "input" if self.value is None else "constant"
+        return f"<{kind} {self.dtype.value}{describe(self.shape)}>"
+
+
+@dataclass(frozen=True)
+class Graph:
+    inputs: Mapping[str, Tensor]
+    outputs: Mapping[str, Tensor]
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        """Everything that the outputs depend on, each after its inputs."""
+        return in_order(self.outputs.values())
+
+    @property
+    def requirements(self) -> tuple[Requirement, ...]:
+        return tuple(dict.fromkeys(each for tensor in self.tensors for each in tensor.requirements))
+
+    def evaluate(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
+        """The outputs by their NumPy definitions. This is the oracle for tests; it never runs a user's model."""
+        shapes = {name: tensor.shape for name, tensor in self.inputs.items()}
+        sizes = bind_sizes(shapes, {name: array.shape for name, array in arrays.items()}, self.requirements)
+        values = {tensor: arrays[name] for name, tensor in self.inputs.items()}
+        for tensor in self.tensors:
+            if tensor.value is not None:
+                values[tensor] = tensor.value
+            elif tensor.op:
+                values[tensor] = compute(tensor, [values[each] for each in tensor.inputs], sizes)
+        return {name: values[tensor] for name, tensor in self.outputs.items()}
+
+
+def open_size(number: int) -> Int:
+    """A size that is known only once the model is called. Each axis of an input is a number or one of these."""
+    return symbol(f"n{number}", low=1)
+
+
+def compute(tensor: Tensor, inputs: Sequence[Array], sizes: Mapping[str, int]) -> Array:
+    assert tensor.op
+    shape = tuple(substitute(size, sizes) for size in tensor.shape)
+    with np.errstate(all="ignore"):
+        return np.asarray(tensor.op.compute(inputs, shape, sizes)).astype(tensor.dtype.numpy, copy=False)
+
+
+def in_order(results: Iterable[Tensor]) -> list[Tensor]:
+    """`results` and all that they depend on, each after its inputs."""
+    order: dict[Tensor, None] = {}
+    stack = [(tensor, False) for tensor in reversed(list(results))]
+    while stack:
+        tensor, is_ready = stack.pop()
+        if is_ready:
+            order[tensor] = None
+        elif tensor not in order:
+            stack += [(tensor, True), *((each, False) for each in reversed(tensor.inputs))]
+    return list(order)
+
+
+def bind_sizes(
+    declared: Mapping[str, Shape], given: Mapping[str, tuple[int, ...]], requirements: Iterable[Requirement]
+) -> dict[str, int]:
+    """The values that the open sizes take when the inputs have the `given` shapes."""
+    sizes: dict[str, int] = {}
+    for name, shape in declared.items():
+        for size, actual in zip(shape, given[name], strict=False):
+            for unknown in symbols(size):
+                sizes.setdefault(unknown.name, actual)
+        if (expected := tuple(substitute(size, sizes) for size in shape)) != given[name]:
+            wanted = describe(expected if len(shape) == len(given[name]) else shape)
+            raise InputError(f'input "{name}" has shape {describe(given[name])}, but the model takes {wanted}')
+        if 0 in given[name]:
+            raise InputError(f'input "{name}" is empty: its shape is {describe(given[name])}')
+    for requirement in requirements:
+        if not substitute(requirement.condition, sizes):
+            shapes = ", ".join(f'"{name}" of shape {describe(shape)}' for name, shape in given.items())
+            raise InputError(f"the model cannot take input {shapes}: {requirement.message}")
+    return sizes
+
+
+def describe(shape: Shape) -> str:
+    """A shape for people to read, with "?" for an open size."""
+    return "(" + ", ".join("?" if isinstance(size, Index) else str(size) for size in shape) + ")"
