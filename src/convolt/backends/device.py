@@ -42,8 +42,12 @@ class Gpu:
     subgroup_size: int
     max_threads: int  # in a workgroup
     shared_bytes: int  # for a workgroup
+    sums: int  # fp32 sums that a thread can keep in registers beside its operands
     matrix_unit: MatrixUnit | None
 
+
+#: Drivers do not tell. A software one has no registers to fill, and takes minutes to compile a large unrolled tile.
+SUMS_BY_KIND = {"discrete": 128, "integrated": 64, "software": 16}
 
 Machine: TypeAlias = Processor | Gpu
 

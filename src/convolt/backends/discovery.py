@@ -30,13 +30,19 @@ def devices() -> list[DeviceInfo]:
     return [info for name in BACKENDS for info in _backend(name).list_devices()]
 
 
-def open_device(name: str = "auto", threads: int | None = None) -> Device:
-    """The device called "auto", by its back end ("vulkan") or by its id ("vulkan:1"). Each is opened once."""
-    info = next(_candidates(name), None)
+def find_device(name: str) -> DeviceInfo:
+    """The device called "auto", by its back end ("vulkan") or by its id ("vulkan:1")."""
+    info = next(_candidates(str(name)), None)
     if info is None:
         known = ", ".join(info.id for info in devices())
         raise DeviceError(f'device "{name}" was not found (this machine has {known})')
+    return info
+
+
+def open_device(name: str = "auto", threads: int | None = None) -> Device:
+    """Each device is opened once. `threads` concerns only the CPU."""
     with _opening:
+        info = find_device(name)
         return _open(info, threads if info.kind == "cpu" else None)
 
 

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import vulkan as vk
 
-from convolt.backends.device import Command, Device, Executable, Gpu, Limits, Memory, Recording
+from convolt.backends.device import SUMS_BY_KIND, Command, Device, Executable, Gpu, Limits, Memory, Recording
 from convolt.backends.vulkan.adapter import COOPERATIVE_MATRIX, Adapter
 from convolt.backends.vulkan.api import Handle, chain, reporting, strings
 from convolt.backends.vulkan.emitter import Dialect, emit
@@ -49,7 +49,8 @@ class VulkanDevice(Device):
         threads = min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0])
         if unit:
             threads = min(threads, subgroup_size * adapter.properties_1_3.maxComputeWorkgroupSubgroups)
-        return Gpu(adapter.multiprocessors, subgroup_size, threads, limits.maxComputeSharedMemorySize, unit)
+        shared_bytes, sums = limits.maxComputeSharedMemorySize, SUMS_BY_KIND[self.info.kind]
+        return Gpu(adapter.multiprocessors, subgroup_size, threads, shared_bytes, sums, unit)
 
     def compile(self, function: ir.Function) -> bytes:
         subgroup_size = function.matrix_unit.threads if function.matrix_unit else 0

@@ -1,0 +1,151 @@
+"""3x3 convolution on a CPU by Winograd's algorithm, with all three stages fused so that they meet in the cache.
+
+A workgroup takes a block of consecutive tiles, which may run on into the next row or picture.
+
+    for each tile:       scratch[point][tile] = B' input B
+    for each point:      scratch[point]       = scratch[point] @ weights[point]       a small matrix product
+    for each tile:       store A' scratch[point][tile] A through the epilogue
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from convolt.graph.primitives import positions
+from convolt.kernels.conv.problem import WEIGHTS_SLOT, ConvSpec, Packing, Picture
+from convolt.kernels.conv.register_tile import OuterProduct
+from convolt.kernels.conv.winograd import Winograd
+from convolt.lang import Buffer, Kernel, lanes
+from convolt.scalar.dtypes import DType
+from convolt.scalar.index import Int, Shape, ceil_div, minimum, product, ravel, round_up
+
+_LINE = 16  # fp32 numbers in a cache line
+
+
+@dataclass(frozen=True)
+class CpuWinograd(ConvSpec):
+    """Its weights are those of `transform.transform_weights`."""
+
+    transform: Winograd
+    registers: OuterProduct
+    block: int  # tiles; a multiple of the register tile's pixels
+    streaming: bool = False
+    pf: int = 0
+
+    def run(self, k: Kernel) -> None:
+        group, number = k.workgroup(self.grid)
+        scratch = k.shared(DType.F32, (self.transform.inputs**2 + 1) * self._point_pitch)
+        count = minimum(self.block, product(self._tiles) - number * self.block)
+        for tile, picture, corner in self._each_tile(k, group, number, count):
+            self.transform_input(k, picture, corner, scratch, tile)
+        self.multiply(k, scratch, group, count)
+        for tile, picture, corner in self._each_tile(k, group, number, count):
+            self.transform_output(k, picture, corner, scratch, tile)
+
+    def transform_input(self, k: Kernel, picture: Picture, corner: Shape, scratch: Buffer, tile: Int) -> None:
+        n, width = self.transform.inputs, self.registers.width
+        top, left = (window.source(i, 0) for window, i in zip(self.problem.windows[1:], corner, strict=True))
+        half_done = k.shared(DType.F32, n * n * width)
+        for _ in k.cases(picture.has_input(0, top, left) & picture.has_input(0, top + n - 1, left + n - 1)):
+            for vector in k.loop(ceil_div(self._depth, width)):
+                channel = vector * width + lanes(width)
+                for y in k.loop(n):
+                    row = self.transform.transform_input(
+                        [picture.load(channel, 0, top + y, left + x) for x in range(n)]
+                    )
+                    for x, value in enumerate(row):
+                        half_done[(y * n + x) * width + lanes(width)] = value
+                for x in k.loop(n):
+                    column = self.transform.transform_input(
+                        [half_done[(y * n + x) * width + lanes(width)] for y in range(n)]
+                    )
+                    for y, value in enumerate(column):
+                        scratch[self._place(y * n + x + 1, tile, channel)] = value
+
+    def multiply(self, k: Kernel, scratch: Buffer, group: Int, count: Int) -> None:
+        """Each point's products go where the previous point's input was, which halves the scratch."""
+        registers, (depth, channels) = self.registers, self.registers.shape
+        weights, (_, *steps) = k.buffer(WEIGHTS_SLOT, DType.F32), self._steps
+        size = math.prod(registers.weights_shape)
+        for point, panel, run in k.loops(*steps[:2], ceil_div(count, registers.pixels)):
+            sums, tile = registers.zeros(k), run * registers.pixels
+            for part in k.loop(steps[2]):
+                first = ravel((group, point, panel, part), self._steps) * size
+                if self.pf:
+                    runs = self.block // registers.pixels
+                    lines = ceil_div(size // _LINE, runs)
+                    for line in range(lines):
+                        weights.prefetch(
+                            ravel((group, point, panel + 1, 0), self._steps) * size
+                            + ((run * steps[2] + part) * lines + line) * _LINE,
+                            self.pf,
+                        )
+                start = self._place(point + 1, tile, part * depth)
+                registers.accumulate(sums, scratch, start, self._tile_pitch, weights, first)
+            for pixel, totals in enumerate(sums):
+                for channel, vector in registers.results(totals):
+                    scratch[self._place(point, tile + pixel, panel * channels + channel + lanes(len(vector)))] = vector
+
+    def transform_output(self, k: Kernel, picture: Picture, corner: Shape, scratch: Buffer, tile: Int) -> None:
+        n, m, width, (top, left) = self.transform.inputs, self.transform.outputs, self.registers.width, corner
+        half_done = k.shared(DType.F32, m * n * width)
+        for _ in k.cases(picture.has_output(0, top + m - 1, left + m - 1)):
+            for vector in k.loop(ceil_div(self.problem.outputs, width)):
+                channel = vector * width + lanes(width)
+                for x in k.loop(n):
+                    column = self.transform.transform_output(
+                        [scratch[self._place(y * n + x, tile, channel)] for y in range(n)]
+                    )
+                    for y, value in enumerate(column):
+                        half_done[(y * n + x) * width + lanes(width)] = value
+                for y in k.loop(m):
+                    row = self.transform.transform_output(
+                        [half_done[(y * n + x) * width + lanes(width)] for x in range(n)]
+                    )
+                    for x, value in enumerate(row):
+                        picture.store(channel, 0, top + y, left + x, value=value, streaming=self.streaming)
+
+    @property
+    def grid(self) -> Shape:
+        return self.problem.groups, ceil_div(product(self._tiles), self.block)
+
+    @property
+    def packing(self) -> Packing:
+        (depth, channels), n = self.registers.shape, self.transform.inputs
+        shape = (*self._steps, *self.registers.weights_shape)
+        group, point, panel, part, *within = positions(shape)
+        output, channel = self.registers.weight_at(*within)
+        return Packing(
+            DType.F32, shape, (group, panel * channels + output, part * depth + channel, 0, point // n, point % n)
+        )
+
+    def _each_tile(self, k: Kernel, group: Int, number: Int, count: Int) -> Iterator[tuple[Int, Picture, Shape]]:
+        for tile in k.loop(count):
+            item, *place = k.unravel(number * self.block + tile, self._tiles)
+            yield tile, Picture(k, self.problem, item, group), tuple(i * self.transform.outputs for i in place)
+
+    def _place(self, point: Int, tile: Int, channel: Int) -> Int:
+        return point * self._point_pitch + tile * self._tile_pitch + channel
+
+    @property
+    def _tiles(self) -> Shape:
+        return (self.problem.batch, *(ceil_div(size, self.transform.outputs) for size in self.problem.size[1:]))
+
+    @property
+    def _steps(self) -> tuple[int, int, int, int]:
+        """Groups, points, panels of output channels, and parts of the sum."""
+        problem, (depth, channels) = self.problem, self.registers.shape
+        return problem.groups, self.transform.inputs**2, ceil_div(problem.outputs, channels), self._depth // depth
+
+    @property
+    def _depth(self) -> int:
+        return round_up(self.problem.inputs, self.registers.shape[0])
+
+    @property
+    def _tile_pitch(self) -> int:
+        return round_up(max(self._depth, round_up(self.problem.outputs, self.registers.shape[1])), _LINE)
+
+    @property
+    def _point_pitch(self) -> int:
+        """An odd number of cache lines, so that the points of one tile fall into different sets of the cache."""
+        return (self.block * self._tile_pitch // _LINE | 1) * _LINE

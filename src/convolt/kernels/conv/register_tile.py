@@ -1,0 +1,90 @@
+"""The innermost product on a CPU: a few pixels times a few output channels, summed in vector registers."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+from convolt.lang import Buffer, Kernel, Value, Variable, concatenate, fma, lanes
+from convolt.scalar.index import Int
+
+
+@dataclass(frozen=True)
+class RegisterTile(ABC):
+    """`pixels` x `vectors` registers of sums, each `width` lanes wide."""
+
+    pixels: int
+    vectors: int
+    width: int
+    steps: int  # of the sum that are unrolled
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, int]:
+        """The input and the output channels that one call of `accumulate` covers."""
+
+    @property
+    def weights_shape(self) -> tuple[int, int, int]:
+        return self.steps, self.vectors, self.width
+
+    @abstractmethod
+    def weight_at(self, step: Int, vector: Int, lane: Int) -> tuple[Int, Int]:
+        """The output and the input channel at that index of `weights_shape`."""
+
+    @abstractmethod
+    def load_input(self, x: Buffer, start: Int, step: int) -> Value: ...
+
+    @abstractmethod
+    def results(self, sums: list[Variable]) -> list[tuple[int, Value]]:
+        """One pixel's sums as (first channel, vector of channels)."""
+
+    def zeros(self, k: Kernel) -> list[list[Variable]]:
+        zero = k.constant(0, lanes=self.width)
+        return [[k.variable(zero) for _ in range(self.vectors)] for _ in range(self.pixels)]
+
+    def accumulate(
+        self, sums: list[list[Variable]], x: Buffer, start: Int, pitch: int, weights: Buffer, first: Int
+    ) -> None:
+        """Add the product of the pixels at `start`, `pitch` apart, and the weights at `first`."""
+        for step in range(self.steps):
+            row = [
+                weights[first + (step * self.vectors + v) * self.width + lanes(self.width)] for v in range(self.vectors)
+            ]
+            for pixel, totals in enumerate(sums):
+                value = self.load_input(x, start + pixel * pitch, step)
+                for total, w in zip(totals, row, strict=True):
+                    total.value = fma(value, w, total.value)
+
+
+@dataclass(frozen=True)
+class OuterProduct(RegisterTile):
+    """Lanes are output channels, and each input value is broadcast."""
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.steps, self.vectors * self.width
+
+    def weight_at(self, step: Int, vector: Int, lane: Int) -> tuple[Int, Int]:
+        return vector * self.width + lane, step
+
+    def load_input(self, x: Buffer, start: Int, step: int) -> Value:
+        return x[start + step]
+
+    def results(self, sums: list[Variable]) -> list[tuple[int, Value]]:
+        return [(vector * self.width, total.value) for vector, total in enumerate(sums)]
+
+
+@dataclass(frozen=True)
+class InnerProduct(RegisterTile):
+    """Lanes are input channels, and are added up at the end. For layers with too few outputs to fill a vector."""
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.steps * self.width, self.vectors
+
+    def weight_at(self, step: Int, vector: Int, lane: Int) -> tuple[Int, Int]:
+        return vector, step * self.width + lane
+
+    def load_input(self, x: Buffer, start: Int, step: int) -> Value:
+        return x[start + step * self.width + lanes(self.width)]
+
+    def results(self, sums: list[Variable]) -> list[tuple[int, Value]]:
+        return [(0, concatenate([total.value.sum() for total in sums]))]

@@ -1,0 +1,1 @@
+"""Running programs: the caches, the plan for each input shape, and `Model`."""
