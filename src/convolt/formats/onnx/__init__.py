@@ -1,0 +1,5 @@
+"""ONNX models."""
+
+from convolt.formats.onnx.reader import read
+
+__all__ = ["read"]

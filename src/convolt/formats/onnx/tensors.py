@@ -1,0 +1,51 @@
+"""The tensors that are stored in an ONNX file, or beside it."""
+
+from pathlib import Path
+
+import onnx
+from onnx.external_data_helper import ExternalDataInfo, uses_external_data
+
+from convolt.errors import ModelError
+from convolt.formats.network import blaming
+from convolt.scalar.dtypes import Array, DType
+
+
+class TensorReader:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        #: The files that tensors have been read from.
+        self.files: list[Path] = []
+
+    def read(self, tensor: onnx.TensorProto) -> Array:
+        with blaming(f'tensor "{tensor.name}"'):
+            try:
+                if uses_external_data(tensor):
+                    tensor = self._with_data(tensor)
+                return onnx.numpy_helper.to_array(tensor)
+            except OSError as error:
+                raise ModelError(f"its data cannot be read from {error.filename} ({error.strerror})") from None
+            except (ValueError, TypeError, KeyError) as error:
+                raise ModelError(
+                    f"its data does not match its shape and type, and may be cut short ({error})"
+                ) from None
+
+    def _with_data(self, tensor: onnx.TensorProto) -> onnx.TensorProto:
+        info = ExternalDataInfo(tensor)
+        location = Path(info.location)
+        path = self._folder / location
+        if location.anchor or ".." in location.parts or not path.resolve().is_relative_to(self._folder.resolve()):
+            raise ModelError(f"its data is at {info.location}, which is outside the model's folder")
+        with path.open("rb") as file:
+            file.seek(info.offset or 0)
+            data = file.read(min(info.length, path.stat().st_size) if info.length else -1)
+        if path not in self.files:
+            self.files.append(path)
+        return onnx.TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data)
+
+
+def element_type(code: int) -> DType:
+    try:
+        return DType.of(onnx.helper.tensor_dtype_to_np_dtype(code))
+    except (KeyError, ValueError):
+        name = onnx.TensorProto.DataType.Name(code).lower() if code in onnx.TensorProto.DataType.values() else code
+        raise ModelError(f"elements of type {name} are not supported") from None
