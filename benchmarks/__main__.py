@@ -17,7 +17,7 @@ from benchmarks.networks import NETWORKS
 
 #: The largest RMS error, as a share of the RMS of ONNX Runtime's fp32 output, that counts as right.
 TOLERANCES = {"fp32": 1e-5, "fp16": 1e-2}
-PEER_TOLERANCE = 5e-2
+PEER_TOLERANCE = 0.25  # a peer that sums in fp16 may be far off, and is still timed
 WARM_UP_SECONDS = 0.5  # an idle GPU lowers its clock, and takes about this long to raise it again
 
 

@@ -52,10 +52,7 @@ _INTRINSICS = {
     Primitive.FLOOR: "llvm.floor",
     Primitive.ROUND: "llvm.rint",
 }
-_METADATA = """
-!0 = !{i32 1}
-!1 = !{!"llvm.loop.unroll.disable"}
-"""
+_METADATA = '!1 = !{!"llvm.loop.unroll.disable"}'
 
 
 class Emitter(ABC):

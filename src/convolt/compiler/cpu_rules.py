@@ -38,7 +38,8 @@ class CpuRules:
     def conv(self, problem: ConvProblem, has_constant_weights: bool) -> list[Choice]:
         if has_constant_weights and self._suits_winograd(problem):
             registers = self._outer_product(problem)
-            return [Choice(CpuWinograd(problem, F6, registers, round_up(24, registers.pixels)))]
+            block = round_up(3 * self.processor.lanes // 2, registers.pixels)  # wider cores have larger caches
+            return [Choice(CpuWinograd(problem, F6, registers, block))]
         return [Choice(self._direct(problem))]
 
     def _suits_winograd(self, problem: ConvProblem) -> bool:
@@ -63,7 +64,7 @@ class CpuRules:
     def _outer_product(self, problem: ConvProblem) -> OuterProduct:
         lanes = self.processor.lanes
         vectors = _even_share(ceil_div(problem.outputs, lanes), self.processor.registers // 8)
-        return OuterProduct(self._pixels(vectors), vectors, lanes, _even_share(problem.inputs, 4))
+        return OuterProduct(self._pixels(vectors), vectors, lanes, _even_share(problem.inputs, 8))
 
     def _inner_product(self, problem: ConvProblem) -> InnerProduct:
         lanes, vectors = self.processor.lanes, _even_share(problem.outputs, self.processor.registers // 8 + 1)

@@ -37,7 +37,7 @@ class Output:
         self._k, self._sink = k, sink
         self.shape = sink.shape
 
-    def store(self, index: Sequence[Int], value: Value | None = None, where: Int = 1, streaming: bool = False) -> None:
+    def store(self, index: Sequence[Int], value: Value | None = None, where: Int = 1) -> None:
         """Run the epilogue on `value` and write it at `index`. Elements outside, or that fail `where`, are dropped."""
         sink, operand = self._sink, self._sink.operand
         element = _Element(self._k, self.shape, index, where)
@@ -45,7 +45,7 @@ class Output:
         is_kept &= element.guard(operand, sink.index, every_axis=True)
         if is_kept != 0:
             result = element.evaluate(sink.formula, value)
-            self._k.buffer(operand.slot, operand.dtype).store(operand.offset(place), result, is_kept, streaming)
+            self._k.buffer(operand.slot, operand.dtype).store(operand.offset(place), result, is_kept)
 
 
 class _Element:

@@ -47,21 +47,21 @@ class Buffer:
         runs = self._runs(index, where, lane_count(index, where))
         return concatenate([self._load_run(*run) for run in runs])
 
-    def store(self, index: Int, value: Value, where: Int = 1, streaming: bool = False) -> None:
+    def store(self, index: Int, value: Value, where: Int = 1) -> None:
         """Convert `value` to this buffer's type and write it, in the lanes where the condition holds."""
         count = max(len(value), lane_count(index, where))
         value, first = value.astype(self.dtype).broadcast(count), 0
         for start, condition, length in self._runs(index, where, count):
             if condition != 0:
                 part = value[first : first + length]
-                self.builder.emit(ir.Store(self.address(start), part.op, self._mask(condition), streaming))
+                self.builder.emit(ir.Store(self.address(start), part.op, self._mask(condition)))
             first += length
 
     __getitem__ = load
     __setitem__ = store
 
-    def prefetch(self, index: Int, level: int = 1) -> None:
-        self.builder.emit(ir.Prefetch(self.address(index), level))
+    def prefetch(self, index: Int) -> None:
+        self.builder.emit(ir.Prefetch(self.address(index)))
 
     def address(self, index: Int) -> ir.Address:
         base, offset = split_constant(index)

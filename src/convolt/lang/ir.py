@@ -171,24 +171,18 @@ class Load(Result):
 
 @dataclass(eq=False)
 class Store(Op):
-    """The converse of `Load`.
-
-    `streaming` hints that the data will have left the caches before it is read. Unlike other stores on a CPU, it may
-    rely on the buffer being aligned for the widest vector.
-    """
+    """The converse of `Load`."""
 
     address: Address
     value: Result
     mask: Result | None
-    streaming: bool
 
 
 @dataclass(eq=False)
 class Prefetch(Op):
-    """A hint to bring an address, which need not be valid, into the level 1 or level 2 cache."""
+    """A hint to bring an address, which need not be valid, into the nearest cache."""
 
     address: Address
-    level: int
 
 
 @dataclass(eq=False)

@@ -10,6 +10,7 @@ import numpy as np
 from convolt.backends.device import Command, Copy, Device, Dispatch, Executable, Memory, Recording, Span
 from convolt.compiler.memory import plan_memory
 from convolt.compiler.program import Program
+from convolt.runtime.copying import copy_array
 from convolt.runtime.kernel_store import executables
 from convolt.runtime.plan import Plan, SizedLaunch, make_plan
 from convolt.scalar.dtypes import Array
@@ -49,7 +50,7 @@ class Engine:
             self.device.wait()
             if not self.device.shares_host_memory:
                 for output, staging in zip(outputs, memories[-len(outputs) :], strict=True):
-                    np.copyto(output, _view(staging, output))
+                    copy_array(output, _view(staging, output))
             return outputs
 
     def profile(self, inputs: Sequence[Array]) -> list[tuple[SizedLaunch, float]]:
@@ -82,7 +83,7 @@ class Engine:
         port_bytes = [plan.nbytes[buffer] for buffer in self._ports]
         staging = self._reserve("staging", port_bytes)
         for array, memory in zip(inputs, staging, strict=False):
-            np.copyto(_view(memory, array), array)
+            copy_array(_view(memory, array), array)
         return recorded, memories + self._reserve("ports", port_bytes) + staging, outputs
 
     def _reserve(self, purpose: str, sizes: Sequence[int]) -> list[Memory]:

@@ -16,7 +16,7 @@ from convolt.scalar.dtypes import Array
 #: Of a picture that is read. It and its result are held in memory.
 MAX_PIXELS = 1 << 28
 
-_JPEG = {"Q": 95, "background": 255}  # which has no alpha: transparent parts become white
+_JPEG = {"Q": 95}
 _TIFF = {"compression": "deflate"}
 _OPTIONS: dict[str, Mapping[str, object]] = {
     ".png": {},
@@ -71,19 +71,18 @@ def check_destination(path: Path) -> None:
 
 
 def write_picture(path: Path, picture: Picture) -> None:
-    """The file appears whole or not at all."""
+    """The file appears whole or not at all. JPEG has no alpha, so there transparent parts become white."""
     check_destination(path)
     pixels, original, suffix = np.ascontiguousarray(picture.pixels), picture.original, path.suffix.lower()
-    height, width, bands = pixels.shape
-    image = pyvips.Image.new_from_memory(pixels.data, width, height, bands, original.format).copy(
-        interpretation=_INTERPRETATIONS[pixels.dtype.name, 3 if bands >= 3 else 1],
-        xres=original.xres,
-        yres=original.yres,
-    )
-    if _OPTIONS[suffix] is _JPEG and pixels.dtype == np.uint16:  # so that white is 255 when alpha is flattened
-        image = image.colourspace("srgb" if bands >= 3 else "b-w").copy()
+    interpretation = _INTERPRETATIONS[pixels.dtype.name, 3 if pixels.shape[2] >= 3 else 1]
+    image = pyvips.Image.new_from_array(pixels, interpretation=interpretation)
+    if _OPTIONS[suffix] is _JPEG and image.hasalpha():
+        image = image.flatten(background=int(np.iinfo(pixels.dtype).max))
+    image = image.copy(xres=original.xres, yres=original.yres)
     for name in filter(original.get_typeof, _METADATA):
         image.set_type(original.get_typeof(name), name, original.get(name))
+    if original.get_typeof("exif-data"):  # which still holds the turn that has been applied
+        image.set_type(pyvips.GValue.gint_type, "orientation", 1)
     try:
         data = image.write_to_buffer(suffix, **_OPTIONS[suffix])
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".convolt-") as folder:

@@ -29,7 +29,7 @@ def wrap(network: Network, geometry: Geometry, bands: int, dtype: DType) -> Grap
     if bands > colours:
         y = concatenate([y, _cubic(_channels(x, colours, 1), geometry.scale)], axis=1)
 
-    y = cast(elementwise("rint", elementwise("multiply", elementwise("clamp", y, 0, 1), white)), dtype)
+    y = cast(elementwise("rint", elementwise("multiply", _clamp(y), white)), dtype)
     y = transpose(y, (0, 2, 3, 1))
     return Graph({"picture": picture}, {"result": reshape(y, y.shape[1:])})
 
@@ -38,11 +38,11 @@ def _upscale_colour(network: Network, geometry: Geometry, x: Tensor) -> Tensor:
     if x.shape[1] == geometry.channels:
         return _apply(network, geometry, x)
     if geometry.channels == 3:
-        return _luma(_apply(network, geometry, repeat(x, (1, 3, 1, 1))))
+        return _luma(_clamp(_apply(network, geometry, repeat(x, (1, 3, 1, 1)))))
     # A luma model: each colour's difference from the luma is resampled classically, and added back.
     luma = _luma(x)
     chroma = _cubic(elementwise("subtract", x, luma), geometry.scale)
-    return elementwise("add", chroma, elementwise("clamp", _apply(network, geometry, luma), 0, 1))
+    return elementwise("add", chroma, _clamp(_apply(network, geometry, luma)))
 
 
 def _apply(network: Network, geometry: Geometry, x: Tensor) -> Tensor:
@@ -67,6 +67,10 @@ def _cubic(x: Tensor, scale: int) -> Tensor:
 def _luma(rgb: Tensor) -> Tensor:
     terms = [elementwise("multiply", _channels(rgb, channel, 1), weight) for channel, weight in enumerate(_LUMA)]
     return functools.reduce(functools.partial(elementwise, "add"), terms)
+
+
+def _clamp(x: Tensor) -> Tensor:
+    return elementwise("clamp", x, 0, 1)
 
 
 def _channels(x: Tensor, first: int, count: int) -> Tensor:

@@ -3,7 +3,6 @@
 import itertools
 
 from convolt.backends import llvm
-from convolt.backends.device import ALIGNMENT
 from convolt.lang import ir
 
 _WIDEST_VECTOR = 64
@@ -40,7 +39,8 @@ class CpuEmitter(llvm.Emitter):
 
     def alignment(self, address: ir.Address) -> int:
         """A buffer may be a user's array, which is aligned only for its elements."""
-        return self._promised(address) if isinstance(address.memory, ir.Shared) else address.dtype.size
+        elements = address.alignment if isinstance(address.memory, ir.Shared) else 1
+        return min(elements * address.dtype.size, _WIDEST_VECTOR)
 
     def result(self, op: ir.Result) -> str:
         match op:
@@ -52,7 +52,7 @@ class CpuEmitter(llvm.Emitter):
 
     def statement(self, op: ir.Op) -> None:
         if isinstance(op, ir.Prefetch):
-            self.call("void", "llvm.prefetch", self.pointer(op.address), "i32 0", f"i32 {4 - op.level}", "i32 1")
+            self.call("void", "llvm.prefetch", self.pointer(op.address), "i32 0", "i32 3", "i32 1")
         else:
             super().statement(op)
 
@@ -66,15 +66,6 @@ class CpuEmitter(llvm.Emitter):
         )
         pointer = self.value(f"select {self.typed(op.mask)}, {self.pointer(op.address)}, ptr @zeros{nbytes}")
         return self.value(f"load {self.type(op.type)}, ptr {pointer}, align {self.alignment(op.address)}")
-
-    def store(self, op: ir.Store) -> None:
-        if not op.streaming:
-            return super().store(op)
-        pointer, aligned = self.pointer(op.address), self._promised(op.address)
-        return self.line(f"store {self.typed(op.value)}, {pointer}, align {aligned}, !nontemporal !0")
-
-    def _promised(self, address: ir.Address) -> int:
-        return min(address.alignment * address.dtype.size, _WIDEST_VECTOR, ALIGNMENT)
 
     def _word(self, table: str, number: int | str) -> str:
         return self.value(f"load i64, ptr {self.value(f'getelementptr i64, ptr {table}, i64 {number}')}")

@@ -55,7 +55,6 @@ work:
   br i1 %more, label %work, label %report
 report:
   %count = sub i64 %stop, %first
-  fence seq_cst  ; also drains streaming stores
   %before = atomicrmw add ptr %done, i64 %count release
   br label %claim
 wait:

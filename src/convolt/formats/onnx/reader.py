@@ -56,24 +56,39 @@ class _Onnx(Network):
         return nodes[::-1]
 
     def _call(self, node: onnx.NodeProto, values: Mapping[str, Tensor | Array]) -> Tensor | Array:
+        self._check(node)
         function = OPERATORS[node.op_type]
         signature = inspect.signature(function)
-        attributes = {each.name: self._attribute(each) for each in node.attribute}
-        if "opset" in signature.parameters:
-            attributes["opset"] = self._opset
         slots = [each for each in signature.parameters.values() if each.kind is not each.KEYWORD_ONLY]
         try:
+            attributes = {each.name: self._attribute(each) for each in node.attribute}
+            if "opset" in signature.parameters:
+                attributes["opset"] = self._opset
             arguments = [
                 _convert(_find(values, name), slots[min(number, len(slots) - 1)]) if name else None
                 for number, name in enumerate(node.input)
             ]
             return function(*arguments, **attributes)
-        except (TypeError, ValueError, IndexError, AttributeError) as error:  # inputs or attributes of the wrong form
+        except (
+            TypeError,
+            ValueError,
+            LookupError,
+            AttributeError,
+            ZeroDivisionError,
+        ) as error:  # inputs or attributes of the wrong form
             raise ModelError(f"its inputs and attributes do not fit together ({error})") from error
 
+    def _check(self, node: onnx.NodeProto) -> None:
+        """Hold the node to its schema: the number of its inputs, and the types of its attributes."""
+        context = onnx.checker.C.CheckerContext()
+        context.ir_version, context.opset_imports = onnx.IR_VERSION, dict.fromkeys(_OWN_DOMAINS, self._opset)
+        try:
+            if node.op_type != "Constant":  # the checker would look for its external data in the wrong folder
+                onnx.checker.check_node(node, context)
+        except onnx.checker.ValidationError as error:
+            raise ModelError(f"it is malformed ({str(error).splitlines()[0]})") from None
+
     def _attribute(self, attribute: onnx.AttributeProto) -> Any:
-        if attribute.type == attribute.UNDEFINED or attribute.ref_attr_name:
-            raise ModelError(f'attribute "{attribute.name}" has no value')
         value = onnx.helper.get_attribute_value(attribute)
         if isinstance(value, onnx.TensorProto):
             return self._tensors.read(value)

@@ -8,14 +8,15 @@ A workgroup takes a block of consecutive tiles, which may run on into the next r
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from convolt.graph.primitives import positions
 from convolt.kernels.conv.problem import WEIGHTS_SLOT, ConvSpec, Packing, Picture
 from convolt.kernels.conv.register_tile import OuterProduct
 from convolt.kernels.conv.winograd import Winograd
-from convolt.lang import Buffer, Kernel, lanes
+from convolt.lang import Buffer, Kernel, Value, lanes
 from convolt.scalar.dtypes import DType
 from convolt.scalar.index import Int, Shape, ceil_div, minimum, product, ravel, round_up
 
@@ -29,8 +30,6 @@ class CpuWinograd(ConvSpec):
     transform: Winograd
     registers: OuterProduct
     block: int  # tiles; a multiple of the register tile's pixels
-    streaming: bool = False
-    pf: int = 0
 
     def run(self, k: Kernel) -> None:
         group, number = k.workgroup(self.grid)
@@ -45,65 +44,60 @@ class CpuWinograd(ConvSpec):
     def transform_input(self, k: Kernel, picture: Picture, corner: Shape, scratch: Buffer, tile: Int) -> None:
         n, width = self.transform.inputs, self.registers.width
         top, left = (window.source(i, 0) for window, i in zip(self.problem.windows[1:], corner, strict=True))
-        half_done = k.shared(DType.F32, n * n * width)
         for _ in k.cases(picture.has_input(0, top, left) & picture.has_input(0, top + n - 1, left + n - 1)):
             for vector in k.loop(ceil_div(self._depth, width)):
                 channel = vector * width + lanes(width)
-                for y in k.loop(n):
-                    row = self.transform.transform_input(
-                        [picture.load(channel, 0, top + y, left + x) for x in range(n)]
-                    )
-                    for x, value in enumerate(row):
-                        half_done[(y * n + x) * width + lanes(width)] = value
-                for x in k.loop(n):
-                    column = self.transform.transform_input(
-                        [half_done[(y * n + x) * width + lanes(width)] for y in range(n)]
-                    )
-                    for y, value in enumerate(column):
-                        scratch[self._place(y * n + x + 1, tile, channel)] = value
+                load = partial(picture.load, channel, 0)
+                for y, x, value in self._both_ways(k, self.transform.transform_input, load, top, left):
+                    scratch[self._place(y * n + x + 1, tile, channel)] = value
 
     def multiply(self, k: Kernel, scratch: Buffer, group: Int, count: Int) -> None:
         """Each point's products go where the previous point's input was, which halves the scratch."""
-        registers, (depth, channels) = self.registers, self.registers.shape
-        weights, (_, *steps) = k.buffer(WEIGHTS_SLOT, DType.F32), self._steps
-        size = math.prod(registers.weights_shape)
-        for point, panel, run in k.loops(*steps[:2], ceil_div(count, registers.pixels)):
+        registers, (depth, channels), (_, points, panels, parts) = self.registers, self.registers.shape, self._steps
+        weights, size = k.buffer(WEIGHTS_SLOT, DType.F32), math.prod(registers.weights_shape)
+        # The weights outgrow the near caches, so the runs over one panel share the fetching of the next.
+        lines = ceil_div(size // _LINE, self.block // registers.pixels)
+        for point, panel, run in k.loops(points, panels, ceil_div(count, registers.pixels)):
             sums, tile = registers.zeros(k), run * registers.pixels
-            for part in k.loop(steps[2]):
-                first = ravel((group, point, panel, part), self._steps) * size
-                if self.pf:
-                    runs = self.block // registers.pixels
-                    lines = ceil_div(size // _LINE, runs)
-                    for line in range(lines):
-                        weights.prefetch(
-                            ravel((group, point, panel + 1, 0), self._steps) * size
-                            + ((run * steps[2] + part) * lines + line) * _LINE,
-                            self.pf,
-                        )
+            first = ravel((group, point, panel, 0), self._steps) * size
+            for part in k.loop(parts):
+                for line in range(lines):
+                    weights.prefetch(first + parts * size + ((run * parts + part) * lines + line) * _LINE)
                 start = self._place(point + 1, tile, part * depth)
-                registers.accumulate(sums, scratch, start, self._tile_pitch, weights, first)
+                registers.accumulate(sums, scratch, start, self._tile_pitch, weights, first + part * size)
             for pixel, totals in enumerate(sums):
                 for channel, vector in registers.results(totals):
                     scratch[self._place(point, tile + pixel, panel * channels + channel + lanes(len(vector)))] = vector
 
     def transform_output(self, k: Kernel, picture: Picture, corner: Shape, scratch: Buffer, tile: Int) -> None:
         n, m, width, (top, left) = self.transform.inputs, self.transform.outputs, self.registers.width, corner
-        half_done = k.shared(DType.F32, m * n * width)
         for _ in k.cases(picture.has_output(0, top + m - 1, left + m - 1)):
             for vector in k.loop(ceil_div(self.problem.outputs, width)):
                 channel = vector * width + lanes(width)
-                for x in k.loop(n):
-                    column = self.transform.transform_output(
-                        [scratch[self._place(y * n + x, tile, channel)] for y in range(n)]
-                    )
-                    for y, value in enumerate(column):
-                        half_done[(y * n + x) * width + lanes(width)] = value
-                for y in k.loop(m):
-                    row = self.transform.transform_output(
-                        [half_done[(y * n + x) * width + lanes(width)] for x in range(n)]
-                    )
-                    for x, value in enumerate(row):
-                        picture.store(channel, 0, top + y, left + x, value=value, streaming=self.streaming)
+
+                def load(x: Int, y: Int, channel: Int = channel) -> Value:  # transposed, so that stores go along rows
+                    return scratch[self._place(y * n + x, tile, channel)]
+
+                for x, y, value in self._both_ways(k, self.transform.transform_output, load, 0, 0):
+                    picture.store(channel, 0, top + y, left + x, value=value)
+
+    def _both_ways(
+        self,
+        k: Kernel,
+        transform: Callable[[list[Value]], list[Value]],
+        load: Callable[[Int, Int], Value],
+        *corner: Int,
+    ) -> Iterator[tuple[Int, Int, Value]]:
+        """Transform each row of the square at `corner`, and then each column. It is too large for the registers."""
+        n, width, (top, left) = self.transform.inputs, self.registers.width, corner
+        halfway, results = k.shared(DType.F32, n * n * width), list[Value]()
+        for row in k.loop(n):
+            results = transform([load(top + row, left + i) for i in range(n)])
+            for i, value in enumerate(results):
+                halfway[(row * n + i) * width + lanes(width)] = value
+        for column in k.loop(len(results)):
+            for i, value in enumerate(transform([halfway[(j * n + column) * width + lanes(width)] for j in range(n)])):
+                yield i, column, value
 
     @property
     def grid(self) -> Shape:

@@ -71,9 +71,9 @@ class Picture:
             where=where & self._is_own(channel, self._problem.inputs, pixel),
         )
 
-    def store(self, channel: Int, *pixel: Int, value: Value, streaming: bool = False) -> None:
+    def store(self, channel: Int, *pixel: Int, value: Value) -> None:
         outputs = self._problem.outputs
-        self._out.store(self._index(channel, outputs, pixel), value, self._is_own(channel, outputs, pixel), streaming)
+        self._out.store(self._index(channel, outputs, pixel), value, self._is_own(channel, outputs, pixel))
 
     def has_input(self, *pixel: Int) -> Int:
         return inside(pixel, (1, 1, *self._x.shape[2:])[-3:])

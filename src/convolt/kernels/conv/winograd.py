@@ -52,7 +52,6 @@ class Winograd:
         return [result[0] + y[0], *result[1:-1], result[-1] + y[-1]]
 
 
-F4 = Winograd((0.625, 1.5))
 F6 = Winograd((1.0, 2.0, 0.5))
 
 
