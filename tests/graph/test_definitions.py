@@ -110,8 +110,9 @@ def test_a_target_says_where_each_element_goes(name):
     array = np.arange(480).reshape(2, 12, 4, 5)
     expected, op = MOVES[name][1](array), MOVES[name][0](placeholder(array.shape)).op
     target = np.array([np.broadcast_to(substitute(i, at(np.indices(array.shape))), array.shape) for i in op.target])
-    is_kept = ((target.T >= 0) & (target.T < expected.shape)).all(-1).T
-    assert is_kept.sum() == expected.size and np.array_equal(expected[tuple(target[:, is_kept])], array[is_kept])
+    is_kept = ((target.T >= 0) & (np.array(expected.shape) > target.T)).all(-1).T
+    assert is_kept.sum() == expected.size
+    assert np.array_equal(expected[tuple(target[:, is_kept])], array[is_kept])
 
 
 def test_constants_fold():

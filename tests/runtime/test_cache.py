@@ -60,7 +60,8 @@ def test_a_damaged_entry_costs_only_time(tmp_path, empty_cache, damage):
     path = write_waifu2x(tmp_path / "model.json", (3, 7, 3))
     first = convolt.load(path, "cpu")(X)
     gc.collect()
-    assert len(entries := list(empty_cache.iterdir())) == 3
+    entries = list(empty_cache.iterdir())
+    assert len(entries) == 3
     for entry in entries:
         entry.write_bytes(damage(entry.read_bytes()))
     assert np.array_equal(convolt.load(path, "cpu")(X), first)
