@@ -41,7 +41,14 @@ KINDS = {
     "cpu": lambda info: info.id == "cpu",
     "vulkan": lambda info: info.id.startswith("vulkan") and not has_matrices(info),
     "vulkan-matrices": lambda info: info.id.startswith("vulkan") and has_matrices(info),
+    "opencl": lambda info: info.id.startswith("opencl"),
+    "cuda": lambda info: info.id.startswith("cuda"),
 }
+
+
+#: CUDA has no software driver, so in CI it is left out rather than skipped. Its PTX is assembled instead.
+if STRICT and not any(map(KINDS["cuda"], convolt.devices())):
+    del KINDS["cuda"]
 
 
 def device_of_kind(kind):
@@ -51,24 +58,19 @@ def device_of_kind(kind):
     return open_device(found[0].id)
 
 
-@pytest.fixture(scope="session", params=KINDS)
-def device(request):
-    return device_of_kind(request.param)
+def devices_fixture(name, *prefixes):
+    @pytest.fixture(name=name, scope="session", params=[kind for kind in KINDS if kind.startswith(prefixes)])
+    def fixture(request):
+        return device_of_kind(request.param)
+
+    return fixture
 
 
-@pytest.fixture(scope="session", params=[kind for kind in KINDS if kind != "cpu"])
-def gpu(request):
-    return device_of_kind(request.param)
-
-
-@pytest.fixture(scope="session", params=[kind for kind in KINDS if kind.endswith("matrices")])
-def matrix_gpu(request):
-    return device_of_kind(request.param)
-
-
-@pytest.fixture(scope="session", params=[kind for kind in KINDS if kind.startswith("vulkan")])
-def vulkan(request):
-    return device_of_kind(request.param)
+device = devices_fixture("device", "")
+gpu = devices_fixture("gpu", "vulkan", "opencl", "cuda")
+matrix_gpu = devices_fixture("matrix_gpu", "vulkan-matrices", "cuda")
+image_gpu = devices_fixture("image_gpu", "vulkan", "opencl")
+vulkan = devices_fixture("vulkan", "vulkan")
 
 
 @pytest.fixture(scope="session")

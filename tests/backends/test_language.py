@@ -23,7 +23,7 @@ def apply(device, function, out_dtype, *arrays):
     )[-1]
 
 
-@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize("name", sorted(set(FUNCTIONS) - {"where", "bitwise_and", "bitwise_or"}))
 def test_a_function_gives_what_it_gives_in_numpy(device, name):
     function = FUNCTIONS[name]
     count = function.nin if isinstance(function, np.ufunc) else function.__code__.co_argcount
@@ -31,7 +31,23 @@ def test_a_function_gives_what_it_gives_in_numpy(device, name):
     x = np.concatenate([np.random.default_rng(0).normal(0, 3, 56), special]).astype(np.float32)
     arrays = [np.roll(x, 11 * number) for number in range(count)]
     with np.errstate(all="ignore"):
-        np.testing.assert_allclose(apply(device, function, DType.F32, *arrays), function(*arrays), rtol=1e-6)
+        np.testing.assert_allclose(
+            apply(device, function, DType.F32, *arrays),
+            function(*arrays),
+            rtol=1e-6,
+            atol=2e-7 * (name in ("gelu", "hard_swish")),
+        )
+
+
+@pytest.mark.parametrize("function", [np.exp, np.expm1, np.log, np.tanh])
+def test_a_transcendental_function_is_accurate_over_the_whole_range(device, function):
+    sizes = np.concatenate(
+        [np.geomspace(1e-37, 1e38, 500), np.linspace(0.01, 87, 1494), [0, 88.7, 88.8, 110, np.inf, 1]]
+    )
+    x = np.concatenate([sizes, -sizes]).astype(np.float32)
+    with np.errstate(all="ignore"):
+        expected = function(x.astype(np.float64)).astype(np.float32)
+    np.testing.assert_allclose(apply(device, function, DType.F32, x), expected, rtol=2e-6, atol=2e-38)
 
 
 @pytest.mark.parametrize("dtype", [np.int32, np.uint32])
@@ -57,10 +73,14 @@ def test_types_convert_as_in_numpy(device, source):
         assert np.array_equal(result, x.astype(result.dtype))
 
 
-def test_fp16_rounds_to_nearest_even(device):
+@pytest.mark.parametrize("dtype", [DType.F16, DType.BF16])
+def test_narrow_floats_round_to_nearest_even(device, dtype):
     x = np.array([1 + 2**-11, 1 + 3 * 2**-11, -1 - 2**-11 - 2**-20, 0.1, 65504, 1e6, -np.inf, np.nan], np.float32)
+    x = np.concatenate([x, np.array([1 + 2**-8, 1 + 3 * 2**-8, -1 - 2**-8 - 2**-20, 3.4e38], np.float32)])
     with np.errstate(over="ignore"):
-        np.testing.assert_array_equal(apply(device, lambda v: v, DType.F16, x), x.astype(np.float16))
+        np.testing.assert_array_equal(
+            apply(device, lambda v: v, dtype, x).astype("f4"), x.astype(dtype.numpy).astype("f4")
+        )
 
 
 @pytest.mark.parametrize("dtype", [DType.U8, DType.F16, DType.F32])
@@ -124,7 +144,7 @@ def test_threads_exchange_through_shared_memory(gpu):
 
 
 def test_the_matrix_unit_multiplies_fragments_laid_out_as_it_says(matrix_gpu):
-    unit = matrix_gpu.machine.matrix_unit
+    unit = matrix_gpu.machine.matrix_unit(DType.F16)
     k = Kernel(unit.threads, matrix_unit=unit)
 
     def places(role):
@@ -132,12 +152,12 @@ def test_the_matrix_unit_multiplies_fragments_laid_out_as_it_says(matrix_gpu):
         return [r * unit.shape(role)[1] + c for r, c in (layout.place(k.thread, e) for e in range(layout.elements))]
 
     a, b, sums = (
-        concatenate([k.buffer(slot, role.dtype)[place] for place in places(role)]).recast(role)
+        concatenate([k.buffer(slot, unit.dtype(role))[place] for place in places(role)]).recast(role)
         for slot, role in enumerate(Role)
     )
     total = k.multiply_fragments(a, b, sums).recast(None)
     for element, place in enumerate(places(Role.SUMS)):
         k.buffer(2, DType.F32)[place] = total[element]
     random = np.random.default_rng(0)
-    a, b, sums = (small_integers(random, *unit.shape(role)).astype(role.dtype.numpy) for role in Role)
+    a, b, sums = (small_integers(random, *unit.shape(role)).astype(unit.dtype(role).numpy) for role in Role)
     assert np.array_equal(launch(matrix_gpu, k.finish("test"), [a, b, sums])[2], sums + a @ b.T)

@@ -33,7 +33,7 @@ def test_a_matrix_unit_that_multiplies_wrongly_is_not_used(vulkan, monkeypatch):
     from convolt.backends.vulkan.matrices import discover_matrix_unit
 
     shape, threads = vulkan.adapter.matrix_shape, vulkan.machine.subgroup_size
-    assert (vulkan.machine.matrix_unit is None) == (shape is None)
+    assert bool(vulkan.machine.matrix_units) == bool(shape)
     if shape:
         monkeypatch.setattr(Kernel, "multiply_fragments", lambda k, a, b, sums: sums)
         assert discover_matrix_unit(vulkan, shape, threads) is None

@@ -15,10 +15,12 @@ SPREAD = FragmentLayout(((0, 2), (0, 4), (1, 0), (2, 0), (4, 0)), ((0, 1), (0, 8
 COPIED = FragmentLayout(((1, 0), (2, 0), (4, 0), (8, 0), (0, 0)), ((0, 1), (0, 2), (0, 4), (0, 8)))
 COLUMNS = FragmentLayout(((0, 1), (0, 2), (0, 4), (0, 8), (1, 0)), ((2, 0), (4, 0), (8, 0)))
 GPUS = {
-    "the least that Vulkan allows": Gpu(4, 4, 128, 16384, 64, None),
-    "wide subgroups": Gpu(36, 64, 256, 32768, 128, None),
-    "fragments spread over threads": Gpu(132, 32, 1024, 49152, 128, MatrixUnit(16, 16, 16, SPREAD, SPREAD, SPREAD)),
-    "fragments copied between threads": Gpu(96, 32, 1024, 65536, 128, MatrixUnit(16, 16, 16, COPIED, COPIED, COLUMNS)),
+    "the least that Vulkan allows": Gpu(4, 4, 128, 16384, 64),
+    "wide subgroups": Gpu(36, 64, 256, 32768, 128),
+    "fragments spread over threads": Gpu(132, 32, 1024, 49152, 128, (MatrixUnit(16, 16, 16, SPREAD, SPREAD, SPREAD),)),
+    "fragments copied between threads": Gpu(
+        96, 32, 1024, 65536, 128, (MatrixUnit(16, 16, 16, COPIED, COPIED, COLUMNS),)
+    ),
 }
 
 

@@ -9,7 +9,8 @@ import pytest
 from onnx.helper import make_node
 
 import convolt
-from convolt.runtime import archive, cache
+from convolt import archive
+from convolt.runtime import cache
 from convolt.upscaling.upscaler import Upscaler
 from tests.support import onnx_model, write_waifu2x
 

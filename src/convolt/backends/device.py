@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from convolt.lang import MatrixUnit, ir
-from convolt.scalar.dtypes import Array
+from convolt.scalar.dtypes import Array, DType
 
 #: The boundary, in bytes, on which allocations and the spans of a dispatch start. Vulkan may ask for no more.
 ALIGNMENT = 256
@@ -43,10 +44,17 @@ class Gpu:
     max_threads: int  # in a workgroup
     shared_bytes: int  # for a workgroup
     sums: int  # fp32 sums that a thread can keep in registers beside its operands
-    matrix_unit: MatrixUnit | None
+    matrix_units: tuple[MatrixUnit, ...] = ()  # at most one for each type of factor
+    has_half_arithmetic: bool = False
+    is_hopper: bool = False  # whether it has what `convolt.lang.hopper` needs
+
+    def matrix_unit(self, factors: DType) -> MatrixUnit | None:
+        return next((unit for unit in self.matrix_units if unit.factors is factors), None)
 
 
-#: Drivers do not tell. A software one has no registers to fill, and takes minutes to compile a large unrolled tile.
+#: A guess, for drivers that do not tell.
+MULTIPROCESSORS_BY_KIND = {"discrete": 32, "integrated": 8, "software": 1}
+#: Drivers never tell. A software one has no registers to fill, and takes minutes to compile a large unrolled tile.
 SUMS_BY_KIND = {"discrete": 128, "integrated": 64, "software": 16}
 
 Machine: TypeAlias = Processor | Gpu
@@ -59,6 +67,7 @@ class Limits:
     span_bytes: int  # that one buffer of a kernel can cover
     span_elements: int  # likewise, which is as far as an index reaches
     allocation_bytes: int  # in one `Memory`
+    image_side: int = 0  # texels along either axis of an image, a power of two; 0 if there are no images
 
 
 class Memory:
@@ -67,6 +76,13 @@ class Memory:
     nbytes: int
     #: Its bytes as a uint8 array, if the host can reach them. Views of it must not outlive this object.
     host: Array | None
+
+
+class Addressed(Memory):
+    """Memory that is known by its address, as on the CPU and on CUDA. It may belong to an `owner` outside Convolt."""
+
+    def __init__(self, address: int, nbytes: int, owner: object = None) -> None:
+        self.address, self.nbytes, self.host, self.owner = address, nbytes, None, owner
 
 
 class Executable:
@@ -118,7 +134,7 @@ class Device(ABC):
     limits: Limits
     #: Differs whenever a binary from `compile`, or `machine`, might differ: by hardware, driver or compiler.
     fingerprint: str
-    #: Whether kernels can use arrays where they are.
+    #: Whether kernels can use the host's arrays where they are, as `Addressed` memory.
     shares_host_memory = False
 
     @property
@@ -141,8 +157,16 @@ class Device(ABC):
     def allocate_staging(self, nbytes: int) -> Memory:
         """Pinned memory with a `host` view, for `Copy` to read or write."""
 
-    def borrow(self, array: Array) -> Memory:
-        """A C-contiguous array's own memory. Only for a device that `shares_host_memory`."""
+    def allocate_image(self, dtype: DType, width: int, height: int) -> Memory:
+        """A texture with four `dtype` in a texel, which only kernels can reach. Only where `limits` allow one."""
+        raise NotImplementedError
+
+    def on_stream(self, stream: int) -> AbstractContextManager[None]:
+        """CUDA only. Inside it, this thread's launches go on the caller's `stream`, in order with all other work."""
+        raise NotImplementedError
+
+    def hand_over(self, stream: int) -> None:
+        """CUDA only. Make the caller's `stream` wait for everything that has been launched."""
         raise NotImplementedError
 
     @abstractmethod

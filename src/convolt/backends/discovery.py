@@ -10,7 +10,7 @@ from convolt.backends.device import Device, DeviceInfo
 from convolt.errors import DeviceError
 
 #: In the order in which "auto" tries them.
-BACKENDS = ("vulkan", "cpu")
+BACKENDS = ("cuda", "vulkan", "opencl", "cpu")
 
 _PREFERENCE = ("discrete", "integrated", "cpu", "software")
 _opening = threading.Lock()

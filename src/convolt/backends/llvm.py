@@ -225,9 +225,13 @@ class Emitter(ABC):
     def load(self, op: ir.Load) -> str:
         type, before = self.type(op.type), self._block
         with self.only_if(op.mask):
-            loaded = self.value(f"load {type}, {self.pointer(op.address)}, align {self.alignment(op.address)}")
+            pointer, aligned = self.pointer(op.address), self.alignment(op.address)
+            loaded = self.value(f"load {type}, {pointer}, align {aligned}{self.load_hint(op.address.memory)}")
             inside = self._block
         return self.value(f"phi {type} [{loaded}, %{inside}], [zeroinitializer, %{before}]") if op.mask else loaded
+
+    def load_hint(self, memory: ir.Memory) -> str:
+        return ""
 
     def store(self, op: ir.Store) -> None:
         self.line(f"store {self.typed(op.value)}, {self.pointer(op.address)}, align {self.alignment(op.address)}")

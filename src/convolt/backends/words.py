@@ -50,3 +50,14 @@ def pieces(address: ir.Address, lanes: int, nbytes: int) -> Iterator[tuple[int, 
     step = nbytes // address.dtype.size
     for first in range(0, lanes, step):
         yield (address.offset + first) * address.dtype.size, slice(first, first + step)
+
+
+def pairs(lanes: Sequence[Lane[Register]]) -> list[list[Register]]:
+    """The registers two by two. An odd one out is paired with itself."""
+    registers = [lane.register for lane in (*lanes, lanes[-1])]
+    return [registers[first : first + 2] for first in range(0, len(lanes), 2)]
+
+
+def repeated(number: float, dtype: DType) -> int:
+    """The word that holds `number` in each of its places."""
+    return int.from_bytes((dtype.numpy.type(number).tobytes() * 4)[:4], "little")

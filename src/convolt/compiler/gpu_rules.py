@@ -79,7 +79,7 @@ class GpuRules:
         return GpuConv(problem, tiling)
 
     def _multiplier(self, problem: ConvProblem) -> Multiplier:
-        unit = self.gpu.matrix_unit
+        unit = self.gpu.matrix_unit(DType.F16)
         if unit and self.precision == "fp16":
             return MatrixMultiplier(unit, min(2, ceil_div(problem.outputs, unit.n)), _BLOCK)
         depth, width = (1 << (n - 1).bit_length() for n in (min(problem.inputs, 4), min(problem.outputs, _BLOCK)))

@@ -53,8 +53,7 @@ class Buffer:
         value, first = value.astype(self.dtype).broadcast(count), 0
         for start, condition, length in self._runs(index, where, count):
             if condition != 0:
-                part = value[first : first + length]
-                self.builder.emit(ir.Store(self.address(start), part.op, self._mask(condition)))
+                self._store_run(start, condition, value[first : first + length])
             first += length
 
     __getitem__ = load
@@ -86,6 +85,9 @@ class Buffer:
             return constant(self.builder, 0, self.dtype, count)
         load = ir.Load(ir.Type(self.dtype, count), self.address(start), self._mask(where))
         return Value(self.builder, self.builder.pure(load) if self.is_constant else self.builder.emit(load))
+
+    def _store_run(self, start: Int, where: Int, value: Value) -> None:
+        self.builder.emit(ir.Store(self.address(start), value.op, self._mask(where)))
 
     def _mask(self, where: Int) -> ir.Result | None:
         return None if where == 1 else self.builder.condition(where)

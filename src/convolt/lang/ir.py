@@ -7,7 +7,7 @@ end of a block lives in a `Variable`. Operands are never converted or broadcast 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import TypeAlias
 
@@ -37,7 +37,7 @@ class Primitive(Enum):
     DIVIDE = auto()  # of integers: only a dividend >= 0 by a divisor > 0
     NEGATE = auto()
     # Floats only.
-    FMA = auto()  # a * b + c, rounded once or twice as the device prefers
+    FMA = auto()  # a * b + c, rounded once or twice as the device prefers; the only arithmetic on fp16
     ABSOLUTE = auto()
     SQRT = auto()
     FLOOR = auto()
@@ -59,7 +59,8 @@ class Primitive(Enum):
     # CONVERT goes between a narrow type and its `widened` one, or between two wide ones (never booleans). Floats
     # become integers by truncation and must be in range; integers wrap; fp32 becomes fp16 by rounding to nearest even.
     CONVERT = auto()
-    BITCAST = auto()  # between 32-bit types
+    # bf16 is never converted: it is only bits here, and the language does the rest.
+    BITCAST = auto()  # between types of one size
 
 
 class Builtin(Enum):
@@ -79,9 +80,17 @@ class Argument:
 
 @dataclass(frozen=True, eq=False)
 class Shared:
-    """Memory that lives as long as its workgroup, starts undefined, and is aligned for the widest vector."""
+    """Memory that lives as long as its workgroup, starts undefined, and is aligned for any use."""
 
     nbytes: int
+
+
+@dataclass(frozen=True)
+class Image:
+    """A 2-D texture that is bound at launch. A texel is four `dtype`. One kernel either reads or writes it."""
+
+    slot: int
+    dtype: DType
 
 
 Memory: TypeAlias = Argument | Shared
@@ -104,8 +113,12 @@ class Address:
 @dataclass(eq=False)
 class Op:
     @property
+    def addresses(self) -> Iterator[Address]:
+        return (value for value in vars(self).values() if isinstance(value, Address))
+
+    @property
     def operands(self) -> Iterator[Result]:
-        for value in (getattr(self, item.name) for item in fields(self)):
+        for value in vars(self).values():
             match value:
                 case Result():
                     yield value
@@ -176,6 +189,25 @@ class Store(Op):
     address: Address
     value: Result
     mask: Result | None
+
+
+@dataclass(eq=False)
+class ReadTexel(Result):
+    """Four fp32."""
+
+    image: Image
+    x: Result
+    y: Result
+
+
+@dataclass(eq=False)
+class WriteTexel(Op):
+    """Four fp32, which the image's type can hold exactly."""
+
+    image: Image
+    x: Result
+    y: Result
+    value: Result
 
 
 @dataclass(eq=False)
@@ -267,14 +299,30 @@ class Function:
     buffers: int
     parameters: int
     threads: int
+    occupancy: int  # workgroups that should fit on a multiprocessor; a hint, which limits registers
     matrix_unit: MatrixUnit | None
     body: Block
 
     @property
     def shared(self) -> list[Shared]:
         """Its shared memories, in order of first use."""
-        used = (op.address.memory for op in walk(self.body) if isinstance(op, Load | Store | Prefetch | LoadFragment))
+        used = (address.memory for op in walk(self.body) for address in op.addresses)
         return list(dict.fromkeys(memory for memory in used if isinstance(memory, Shared)))
+
+    def place_shared(self, alignment: int) -> tuple[dict[Shared, int], int]:
+        """An offset for each shared memory within one block, and that block's bytes."""
+        offsets, end = {}, 0
+        for memory in self.shared:
+            offsets[memory] = end + -end % alignment
+            end = offsets[memory] + memory.nbytes
+        return offsets, end
+
+    @property
+    def images(self) -> dict[Image, bool]:
+        """Each image, and whether it is written."""
+        return {
+            op.image: isinstance(op, WriteTexel) for op in walk(self.body) if isinstance(op, ReadTexel | WriteTexel)
+        }
 
     @property
     def written(self) -> set[Memory]:

@@ -15,6 +15,7 @@ from convolt.lang import ir
 from convolt.lang.buffer import Buffer, at_lane, lane_count
 from convolt.lang.builder import Builder
 from convolt.lang.matrix import MatrixUnit, Role
+from convolt.lang.texture import Texture
 from convolt.lang.value import Value, Variable, concatenate, constant
 from convolt.scalar.dtypes import DType
 from convolt.scalar.index import Index, Int, Shape, position, product, symbol, unravel
@@ -34,11 +35,12 @@ class Kernel:
     def __init__(self, threads: int = 1, parameters: int = 0, matrix_unit: MatrixUnit | None = None) -> None:
         """Start a kernel with `threads` threads in each workgroup; on a CPU that is always one."""
         self.threads, self.matrix_unit = threads, matrix_unit
-        self._builder = Builder()
+        self.occupancy = 1
+        self.builder = Builder()
         self._parameters, self._buffers = parameters, 0
         self._numbers = itertools.count()
         for number in range(parameters):
-            self._builder.bind(f"size{number}", self._builder.pure(ir.Parameter(ir.INDEX, number)))
+            self.builder.bind(f"size{number}", self.builder.pure(ir.Parameter(ir.INDEX, number)))
         #: This thread's number in its workgroup.
         self.thread: Int
         if matrix_unit:
@@ -49,8 +51,10 @@ class Kernel:
             self.thread = self._identifier(ir.Builtin.THREAD, threads)
 
     def finish(self, name: str) -> ir.Function:
-        body = self._builder.body
-        function = ir.Function(name, self._buffers, self._parameters, self.threads, self.matrix_unit, body)
+        body = self.builder.body
+        function = ir.Function(
+            name, self._buffers, self._parameters, self.threads, self.occupancy, self.matrix_unit, body
+        )
         return ir.without_dead_code(function)
 
     def workgroup(self, grid: Sequence[Int]) -> Shape:
@@ -60,44 +64,48 @@ class Kernel:
     def unravel(self, number: Int, shape: Sequence[Int]) -> Shape:
         """The index of element `number`, which must exist. Each part gets a name, which keeps addresses short."""
         place = unravel(number, shape)
-        return tuple(self._named(self._builder.index(i), size) for i, size in zip(place, shape, strict=True))
+        return tuple(self._named(self.builder.index(i), size) for i, size in zip(place, shape, strict=True))
 
     # Memory
 
     def buffer(self, slot: int, dtype: DType, is_constant: bool = False) -> Buffer:
         """The buffer that the launch binds at `slot`."""
         self._buffers = max(self._buffers, slot + 1)
-        return Buffer(self._builder, ir.Argument(slot), dtype, is_constant)
+        return Buffer(self.builder, ir.Argument(slot), dtype, is_constant)
+
+    def texture(self, slot: int, dtype: DType, width: int) -> Buffer:
+        """The image that the launch binds at `slot`, `width` texels across, behind the interface of a buffer."""
+        return Texture(self.builder, self.buffer(slot, dtype).memory, dtype, width=width)
 
     def shared(self, dtype: DType, length: int) -> Buffer:
         """Memory of the workgroup: shared memory on a GPU, the thread's scratch on a CPU."""
-        return Buffer(self._builder, ir.Shared(length * dtype.size), dtype)
+        return Buffer(self.builder, ir.Shared(length * dtype.size), dtype)
 
     def barrier(self) -> None:
         if self.threads > 1:
-            self._builder.emit(ir.Barrier())
+            self.builder.emit(ir.Barrier())
 
     # Values
 
     def constant(self, number: float, dtype: DType = DType.F32, lanes: int = 1) -> Value:
-        return constant(self._builder, number, dtype, lanes)
+        return constant(self.builder, number, dtype, lanes)
 
     def variable(self, initial: Value) -> Variable:
         return Variable(initial)
 
     def value(self, index: Int) -> Value:
         """An index as an int32 value; a vector if it depends on the lane."""
-        each = [self._builder.index(at_lane(index, lane)) for lane in range(lane_count(index))]
-        return concatenate([Value(self._builder, op).astype(DType.I32) for op in each])
+        each = [self.builder.index(at_lane(index, lane)) for lane in range(lane_count(index))]
+        return concatenate([Value(self.builder, op).astype(DType.I32) for op in each])
 
     def truth(self, condition: Int) -> Value:
         """A condition as a boolean value; a vector if it depends on the lane."""
         each = [self.simplify(at_lane(condition, lane)) for lane in range(lane_count(condition))]
-        return concatenate([Value(self._builder, self._builder.condition(one)) for one in each])
+        return concatenate([Value(self.builder, self.builder.condition(one)) for one in each])
 
     def simplify(self, condition: Int) -> Int:
         """`condition` without what the enclosing loops and branches imply; 1 if they imply all of it."""
-        return self._builder.simplify(condition)
+        return self.builder.simplify(condition)
 
     # Control
 
@@ -106,10 +114,10 @@ class Kernel:
         if isinstance(count, int) and count <= 1:
             yield from range(count)
             return
-        loop = ir.Loop(ir.Counter(ir.INDEX), self._builder.index(count))
-        with self._builder.scope(loop.body, counter=loop.counter):
+        loop = ir.Loop(ir.Counter(ir.INDEX), self.builder.index(count))
+        with self.builder.scope(loop.body, counter=loop.counter):
             yield self._named(loop.counter, count)
-        self._builder.emit(loop)
+        self.builder.emit(loop)
 
     def loops(self, *counts: Int, unroll: bool = False) -> Iterator[Shape]:
         """Nested loops, the first outermost. To `unroll` them, the counts must be numbers."""
@@ -124,11 +132,11 @@ class Kernel:
     def when(self, condition: Int | Value) -> Iterator[None]:
         """`with k.when(c)` is `if c` on the device."""
         given = 1 if isinstance(condition, Value) else self.simplify(condition)
-        branch = ir.Branch(condition.op if isinstance(condition, Value) else self._builder.condition(given))
-        with self._builder.scope(branch.then, given):
+        branch = ir.Branch(condition.op if isinstance(condition, Value) else self.builder.condition(given))
+        with self.builder.scope(branch.then, given):
             yield
         if given != 0:
-            self._builder.emit(branch)
+            self.builder.emit(branch)
 
     def cases(self, condition: Int) -> Iterator[bool]:
         """`for holds in k.cases(c)` is `if c ... else ...` on the device: its body is traced for each side.
@@ -139,39 +147,39 @@ class Kernel:
         if not isinstance(condition, Index):
             yield bool(condition)
             return
-        branch = ir.Branch(self._builder.condition(condition))
-        with self._builder.scope(branch.then, condition):
+        branch = ir.Branch(self.builder.condition(condition))
+        with self.builder.scope(branch.then, condition):
             yield True
-        with self._builder.scope(branch.otherwise):
+        with self.builder.scope(branch.otherwise):
             yield False
-        self._builder.emit(branch)
+        self.builder.emit(branch)
 
     # The matrix unit. Every thread of a subgroup must reach these together.
 
     def load_fragment(self, role: Role, shared: Buffer, start: Int, pitch: int) -> Value:
         """The factor whose rows lie `pitch` elements apart from `start` on, which is the same across the subgroup."""
         load = ir.LoadFragment(self._fragment_type(role), shared.address(start), pitch)
-        return Value(self._builder, self._builder.emit(load))
+        return Value(self.builder, self.builder.emit(load))
 
     def zero_sums(self) -> Value:
-        return Value(self._builder, self._builder.pure(ir.Constant(self._fragment_type(Role.SUMS), 0.0)))
+        return Value(self.builder, self.builder.pure(ir.Constant(self._fragment_type(Role.SUMS), 0.0)))
 
     def multiply_fragments(self, a: Value, b: Value, sums: Value) -> Value:
         """`sums + a @ b.T`."""
         assert [each.op.type for each in (a, b, sums)] == [self._fragment_type(role) for role in Role]
-        return Value(self._builder, self._builder.emit(ir.MultiplyFragments(sums.op.type, a.op, b.op, sums.op)))
+        return Value(self.builder, self.builder.emit(ir.MultiplyFragments(sums.op.type, a.op, b.op, sums.op)))
 
     def _fragment_type(self, role: Role) -> ir.Type:
         assert self.matrix_unit, "this kernel was started without a matrix unit"
-        return ir.Type(role.dtype, self.matrix_unit.layout(role).elements, role)
+        return ir.Type(self.matrix_unit.dtype(role), self.matrix_unit.layout(role).elements, role)
 
     def _identifier(self, builtin: ir.Builtin, count: Int) -> Int:
-        return self._named(self._builder.pure(ir.Identifier(ir.INDEX, builtin)), count)
+        return self._named(self.builder.pure(ir.Identifier(ir.INDEX, builtin)), count)
 
     def _named(self, op: ir.Result, count: Int) -> Int:
         """A new symbol for `op`, which is known to lie in `range(count)`."""
         name = f"v{next(self._numbers)}"
-        self._builder.bind(name, op)
+        self.builder.bind(name, op)
         index = position(name, count)
-        self._builder.assume(index < count)
+        self.builder.assume(index < count)
         return index

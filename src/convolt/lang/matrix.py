@@ -22,10 +22,6 @@ class Role(Enum):
     B = "b"
     SUMS = "sums"
 
-    @property
-    def dtype(self) -> DType:
-        return DType.F32 if self is Role.SUMS else DType.F16
-
 
 @dataclass(frozen=True)
 class FragmentLayout:
@@ -83,7 +79,7 @@ class FragmentLayout:
 
 @dataclass(frozen=True)
 class MatrixUnit:
-    """Computes `sums[m, n] + a[m, k] @ b[n, k].T`, with fp16 factors and fp32 sums."""
+    """Computes `sums[m, n] + a[m, k] @ b[n, k].T`, with fp32 sums."""
 
     m: int
     n: int
@@ -91,6 +87,7 @@ class MatrixUnit:
     a: FragmentLayout
     b: FragmentLayout
     sums: FragmentLayout
+    factors: DType = DType.F16
 
     def __post_init__(self) -> None:
         for role in Role:
@@ -104,6 +101,9 @@ class MatrixUnit:
 
     def shape(self, role: Role) -> tuple[int, int]:
         return {Role.A: (self.m, self.k), Role.B: (self.n, self.k), Role.SUMS: (self.m, self.n)}[role]
+
+    def dtype(self, role: Role) -> DType:
+        return DType.F32 if role is Role.SUMS else self.factors
 
     def layout(self, role: Role) -> FragmentLayout:
         return {Role.A: self.a, Role.B: self.b, Role.SUMS: self.sums}[role]

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from convolt.lang import ir
+from convolt.lang import ir, transcendental
 from convolt.lang.builder import Builder
 from convolt.lang.ir import Primitive
 from convolt.lang.matrix import Role
@@ -78,6 +78,12 @@ class Value:
             return self != 0
         if self.dtype is DType.BOOL:
             return select(self, constant(self.builder, 1, dtype.widened), 0).astype(dtype)
+        if self.dtype is DType.BF16:
+            return (self.view(DType.U16).astype(DType.U32) << 16).view(DType.F32).astype(dtype)
+        if dtype is DType.BF16:
+            x = self.astype(DType.F32)
+            bits = x.view(DType.U32)
+            return select(x == x, (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16, 0x7FC0).astype(DType.U16).view(dtype)
         value = self
         for step in (self.dtype.widened, dtype.widened, dtype):
             if step is not value.dtype:
@@ -85,13 +91,16 @@ class Value:
         return value
 
     def view(self, dtype: DType) -> Value:
-        """The same bits as another 32-bit type."""
+        """The same bits as another type of the same size."""
         return self._derive(ir.Compute(ir.Type(dtype, len(self)), Primitive.BITCAST, (self.op,)))
 
     def broadcast(self, lanes: int) -> Value:
         if len(self) not in (1, lanes):
             raise ValueError(f"a vector of {len(self)} lanes meets one of {lanes}")
         return self if len(self) == lanes else _shuffle([(self, 0)] * lanes)
+
+    def fma(self, factor: Operand, addend: Operand) -> Value:
+        return _compute(Primitive.FMA, self, factor, addend)
 
     def sum(self) -> Value:
         """The sum of the lanes, of which there must be a power of two."""
@@ -111,27 +120,33 @@ class Variable:
 
     def __init__(self, initial: Value) -> None:
         self._builder = initial.builder
-        self._op = self._builder.emit(ir.Variable(initial.op.type))
+        self.op = self._builder.emit(ir.Variable(initial.op.type))
         self.value = initial
 
     @property
     def value(self) -> Value:
-        return Value(self._builder, self._builder.emit(ir.Read(self._op.type, self._op)))
+        return Value(self._builder, self._builder.emit(ir.Read(self.op.type, self.op)))
 
     @value.setter
     def value(self, value: Value) -> None:
-        if value.op.type != self._op.type:
-            raise TypeError(f"a variable of {self._op.type} is assigned {value.op.type}")
-        self._builder.emit(ir.Assign(self._op, value.op))
+        if value.op.type != self.op.type:
+            raise TypeError(f"a variable of {self.op.type} is assigned {value.op.type}")
+        self._builder.emit(ir.Assign(self.op, value.op))
 
 
 def constant(builder: Builder, number: float, dtype: DType, lanes: int = 1) -> Value:
+    if dtype is DType.BF16:
+        return constant(builder, int(np.array(number, dtype.numpy).view(np.uint16)), DType.U16, lanes).view(dtype)
     return Value(builder, builder.pure(ir.Constant(ir.Type(dtype, lanes), dtype.numpy.type(number).item())))
 
 
-def fma(a: Operand, b: Operand, c: Operand) -> Value:
-    """`a * b + c` on floats, in one instruction where the device has it."""
-    return _compute(Primitive.FMA, a, b, c)
+def fma(a: Operand, b: Operand, c: Value) -> Value:
+    """`a * b + c`, in one instruction where the device has it. If `c` is fp16, so is the arithmetic."""
+    if c.dtype is DType.F16:
+        assert isinstance(a, Value) and isinstance(b, Value)
+        operands = tuple(x.astype(DType.F16).broadcast(len(c)).op for x in (a, b, c))
+        return c._derive(ir.Compute(c.op.type, Primitive.FMA, operands))
+    return _compute(Primitive.FMA, a, b, c) if c.dtype.is_float else _compute(Primitive.MULTIPLY, a, b) + c
 
 
 def select(condition: Value, a: Operand, b: Operand) -> Value:
@@ -198,6 +213,18 @@ _UFUNCS: dict[np.ufunc, Primitive | Callable[..., Value]] = {
     np.sqrt: Primitive.SQRT,
     np.floor: Primitive.FLOOR,
     np.rint: Primitive.ROUND,
+    np.less: Primitive.LESS,
+    np.less_equal: Primitive.LESS_EQUAL,
+    np.equal: Primitive.EQUAL,
+    np.not_equal: Primitive.NOT_EQUAL,
+    np.bitwise_and: Primitive.AND,
+    np.bitwise_or: Primitive.OR,
+    np.greater: lambda a, b: _compute(Primitive.LESS, b, a),
+    np.greater_equal: lambda a, b: _compute(Primitive.LESS_EQUAL, b, a),
+    np.exp: transcendental.exp,
+    np.expm1: transcendental.expm1,
+    np.log: transcendental.log,
+    np.tanh: transcendental.tanh,
     np.absolute: abs,
     np.minimum: _extremum(largest=False),
     np.maximum: _extremum(largest=True),

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from convolt.backends.cpu.memory import HostMemory
 from convolt.backends.device import Command, Copy, Device, Dispatch, Executable, Memory, Recording, Span
 from convolt.compiler.memory import plan_memory
 from convolt.compiler.program import Program
@@ -77,7 +78,7 @@ class Engine:
         if self.device.shares_host_memory:
             return (
                 recorded,
-                memories + [self.device.borrow(np.ascontiguousarray(x)) for x in (*inputs, *outputs)],
+                memories + [HostMemory(np.ascontiguousarray(x)) for x in (*inputs, *outputs)],
                 outputs,
             )
         port_bytes = [plan.nbytes[buffer] for buffer in self._ports]

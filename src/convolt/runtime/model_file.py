@@ -14,7 +14,8 @@ from convolt.errors import InputError, ModelError
 from convolt.formats import read_network
 from convolt.formats.network import Network, blaming
 from convolt.graph.core import Graph
-from convolt.runtime import archive, cache
+from convolt import archive
+from convolt.runtime import cache
 
 #: Protocol buffers, and so ONNX files, end here too. Larger weights go into files beside the model.
 MAX_BYTES = 2 << 30

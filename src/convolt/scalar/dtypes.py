@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from enum import Enum
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -21,6 +22,7 @@ class DType(Enum):
     I32 = "int32"
     U32 = "uint32"
     F16 = "float16"
+    BF16 = "bfloat16"
     F32 = "float32"
     #: Sizes and addresses inside a kernel: signed, 32 bits on a GPU and 64 on a CPU. Never stored in memory.
     INDEX = "intp"
@@ -30,18 +32,22 @@ class DType(Enum):
         """The type that NumPy calls `dtype`; a ValueError if Convolt has none."""
         return DType(np.dtype(dtype).name)
 
-    @property
+    @cached_property
     def numpy(self) -> np.dtype[Any]:
+        if self is DType.BF16:
+            import ml_dtypes
+
+            return np.dtype(ml_dtypes.bfloat16)
         return np.dtype(self.value)
 
-    @property
+    @cached_property
     def size(self) -> int:
         """Bytes in memory."""
         return self.numpy.itemsize
 
     @property
     def is_float(self) -> bool:
-        return self.numpy.kind == "f"
+        return "float" in self.value
 
     @property
     def is_signed(self) -> bool:

@@ -13,6 +13,7 @@ from convolt.backends.cpu.emitter import CpuEmitter
 from convolt.backends.cpu.memory import HostMemory, aligned_bytes
 from convolt.backends.cpu.team import Table, Team
 from convolt.backends.device import (
+    Addressed,
     Command,
     Copy,
     Device,
@@ -56,7 +57,7 @@ class CpuRecording(Recording):
         return times
 
     def _run(self, table: Table, memories: Sequence[Memory]) -> None:
-        self._team.run(table, [memory.address for memory in cast(Sequence[HostMemory], memories)])
+        self._team.run(table, [memory.address for memory in cast(Sequence[Addressed], memories)])
 
     def _tabulate(self, dispatches: Sequence[Dispatch]) -> Table:
         kernels = [cast(NativeKernel, dispatch.executable) for dispatch in dispatches]
@@ -99,9 +100,6 @@ class CpuDevice(Device):
         return HostMemory(aligned_bytes(nbytes))
 
     allocate_staging = allocate
-
-    def borrow(self, array: Array) -> Memory:
-        return HostMemory(array)
 
     def upload(self, array: Array) -> Memory:
         memory = HostMemory(aligned_bytes(array.nbytes))

@@ -1,7 +1,5 @@
 """The CPU's dialect of LLVM IR. A workgroup is one call of the function, and its shared memory is scratch."""
 
-import itertools
-
 from convolt.backends import llvm
 from convolt.lang import ir
 
@@ -20,11 +18,9 @@ class CpuEmitter(llvm.Emitter):
     def __init__(self, function: ir.Function) -> None:
         super().__init__(function)
         assert function.threads == 1
-        sizes = [-(-memory.nbytes // _WIDEST_VECTOR) * _WIDEST_VECTOR for memory in function.shared]
-        *offsets, self.scratch_bytes = itertools.accumulate(sizes, initial=0)
+        offsets, self.scratch_bytes = function.place_shared(_WIDEST_VECTOR)
         self._starts: dict[ir.Memory, str] = {
-            memory: self.value(f"getelementptr i8, ptr %scratch, i64 {offset}")
-            for memory, offset in zip(function.shared, offsets, strict=True)
+            memory: self.value(f"getelementptr i8, ptr %scratch, i64 {offset}") for memory, offset in offsets.items()
         }
         for slot in range(function.buffers):
             position, offset = (self._word("%arguments", function.parameters + 2 * slot + i) for i in range(2))

@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from convolt.backends.device import ALIGNMENT, Memory
+from convolt.backends.device import ALIGNMENT, Addressed
 from convolt.errors import DeviceError
 from convolt.scalar.dtypes import Array
 
 
-class HostMemory(Memory):
+class HostMemory(Addressed):
     host: Array
 
     def __init__(self, array: Array) -> None:
-        self.host, self.nbytes = array.reshape(-1).view(np.uint8), array.nbytes
-        self.address: int = array.ctypes.data
+        super().__init__(array.ctypes.data, array.nbytes)
+        self.host = array.reshape(-1).view(np.uint8)
 
 
 def aligned_bytes(count: int) -> Array:

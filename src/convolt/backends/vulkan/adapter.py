@@ -7,7 +7,7 @@ from typing import Literal
 
 import vulkan as vk
 
-from convolt.backends.device import DeviceInfo
+from convolt.backends.device import MULTIPROCESSORS_BY_KIND, DeviceInfo
 from convolt.backends.vulkan.api import Handle, chain, strings
 from convolt.backends.vulkan.quirks import has_slow_matrices
 
@@ -65,7 +65,7 @@ class Adapter:
 
     @property
     def multiprocessors(self) -> int:
-        typical = {"discrete": 32, "integrated": 8}.get(self.info.kind, 1)
+        typical = MULTIPROCESSORS_BY_KIND[self.info.kind]
         return int(self._nvidia.shaderSMCount or self._amd.activeComputeUnitCount or typical)
 
     @cached_property

@@ -10,11 +10,12 @@ from convolt.backends.vulkan.adapter import COOPERATIVE_MATRIX, Adapter
 from convolt.backends.vulkan.api import Handle, chain, reporting, strings
 from convolt.backends.vulkan.emitter import Dialect, emit
 from convolt.backends.vulkan.matrices import discover_matrix_unit
-from convolt.backends.vulkan.memory import VulkanMemory
-from convolt.backends.vulkan.pipeline import PUSH_CONSTANT_BYTES, Binary, Pipeline
+from convolt.backends.vulkan.memory import VulkanBuffer, VulkanImage
+from convolt.backends.vulkan.pipeline import PUSH_CONSTANT_BYTES, Binary, Pipeline, descriptor_types
 from convolt.backends.vulkan.queue import Queue
-from convolt.backends.vulkan.recording import VulkanRecording
+from convolt.backends.vulkan.recording import VulkanRecording, initialize
 from convolt.lang import ir
+from convolt.scalar.dtypes import DType
 
 _PORTABILITY_SUBSET = "VK_KHR_portability_subset"  # must be enabled wherever it is offered
 
@@ -31,6 +32,7 @@ class VulkanDevice(Device):
             span_bytes=min(limits.maxStorageBufferRange, allocation_bytes),
             span_elements=2**31 - 1,
             allocation_bytes=allocation_bytes,
+            image_side=1 << limits.maxImageDimension2D.bit_length() - 1,
         )
         self.max_row_length: int = limits.maxComputeWorkGroupCount[0]
         self.dialect = Dialect(adapter.has_float16, bool(adapter.properties_1_2.shaderSignedZeroInfNanPreserveFloat32))
@@ -50,21 +52,27 @@ class VulkanDevice(Device):
         if unit:
             threads = min(threads, subgroup_size * adapter.properties_1_3.maxComputeWorkgroupSubgroups)
         shared_bytes, sums = limits.maxComputeSharedMemorySize, SUMS_BY_KIND[self.info.kind]
-        return Gpu(adapter.multiprocessors, subgroup_size, threads, shared_bytes, sums, unit)
+        units = (unit,) if unit else ()
+        return Gpu(adapter.multiprocessors, subgroup_size, threads, shared_bytes, sums, units, adapter.has_float16)
 
     def compile(self, function: ir.Function) -> bytes:
         subgroup_size = function.matrix_unit.threads if function.matrix_unit else 0
-        binary = Binary(function.buffers, subgroup_size, emit(function, self.dialect))
+        binary = Binary(descriptor_types(function), subgroup_size, emit(function, self.dialect))
         return Pipeline(self.handle, binary).cached().to_bytes()
 
     def load(self, binary: bytes) -> Executable:
         return Pipeline(self.handle, Binary.from_bytes(binary))
 
     def allocate(self, nbytes: int) -> Memory:
-        return VulkanMemory(self.adapter, self.handle, nbytes, is_staging=False)
+        return VulkanBuffer(self.adapter, self.handle, nbytes, is_staging=False)
 
     def allocate_staging(self, nbytes: int) -> Memory:
-        return VulkanMemory(self.adapter, self.handle, nbytes, is_staging=True)
+        return VulkanBuffer(self.adapter, self.handle, nbytes, is_staging=True)
+
+    def allocate_image(self, dtype: DType, width: int, height: int) -> Memory:
+        image = VulkanImage(self.adapter, self.handle, dtype, width, height)
+        initialize(self, image)
+        return image
 
     def record(self, commands: Sequence[Command]) -> Recording:
         return VulkanRecording(self, commands)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -118,12 +117,24 @@ class _Emitter:
                 return [Lane(self.interface.identifier(op.builtin))]
             case ir.Compute(primitive=Primitive.CONVERT, arguments=(x,)):
                 return self.convert(self.values[x], x.type.dtype, op.type.dtype)
+            case ir.Compute(primitive=Primitive.BITCAST, arguments=(x,)) if DType.F32 not in (
+                x.type.dtype,
+                op.type.dtype,
+            ):
+                return self.values[x]
+            case ir.Compute(primitive=Primitive.FMA) if op.type.dtype is DType.F16:
+                return self.half_fma(op)
             case ir.Compute():
                 return self.compute(op)
             case ir.Shuffle():
                 return [self.values[value][lane] for value, lane in op.sources]
             case ir.Load():
                 return self.load(op)
+            case ir.ReadTexel():
+                operands = self.interface.image(op.image, False), self.texel(op), spirv.LOD_OPERAND, m.integer(0)
+                return [
+                    Lane(x) for x in m.decompose(m.float, m.value(Op.ImageFetch, m.vector(m.float, 4), *operands), 4)
+                ]
             case ir.Variable():
                 return [Lane(m.variable(Storage.Function, each)) for each in self.register_types(op.type)]
             case ir.Read():
@@ -145,6 +156,9 @@ class _Emitter:
             case ir.Store():
                 with self.only_if(self.scalar(op.mask) if op.mask else None):
                     self.store(op)
+            case ir.WriteTexel():
+                colour = m.compose(m.float, self.pack(self.values[op.value], DType.F32))
+                m.statement(Op.ImageWrite, self.interface.image(op.image, True), self.texel(op), colour)
             case ir.Assign():
                 lanes, type = self.values[op.value], op.value.type
                 registers = [lanes[0].register] if type.role else self.pack(lanes, type.dtype)
@@ -186,8 +200,7 @@ class _Emitter:
         if dtype is DType.BOOL:
             register = m.constant(Op.ConstantTrue if op.value else Op.ConstantFalse, m.bool)
         else:
-            (bits,) = struct.unpack_from("I", dtype.numpy.type(op.value).tobytes() * 4)
-            register = m.constant(Op.Constant, self.register_type(dtype), bits)
+            register = m.constant(Op.Constant, self.register_type(dtype), words.repeated(op.value, dtype))
         return words.unpack([register] * op.type.lanes, dtype, op.type.lanes)
 
     def compute(self, op: ir.Compute) -> Lanes:
@@ -197,6 +210,12 @@ class _Emitter:
         rows = zip(*(self.values[argument] for argument in op.arguments), strict=True)
         return [Lane(self.module.value(instruction, type, *(lane.register for lane in row))) for row in rows]
 
+    def half_fma(self, op: ir.Compute) -> Lanes:
+        m, pair = self.module, self.module.vector(self.half(), 2)
+        rows = zip(*(self.pack(self.values[argument], DType.F16) for argument in op.arguments), strict=True)
+        sums = [m.value(Extended.Fma, pair, *(m.value(Op.Bitcast, pair, word) for word in row)) for row in rows]
+        return words.unpack([m.value(Op.Bitcast, m.uint, each) for each in sums], DType.F16, op.type.lanes)
+
     def convert(self, lanes: Lanes, source: DType, target: DType) -> Lanes:
         m = self.module
         if source is DType.F16:
@@ -204,10 +223,7 @@ class _Emitter:
             pairs = {word: m.value(Extended.UnpackHalf2x16, m.vector(m.float, 2), word) for word in registers}
             return [Lane(m.value(Op.CompositeExtract, m.float, pairs[word], place)) for word, place in lanes]
         if target is DType.F16:
-            floats = [lane.register for lane in [*lanes, lanes[-1]]]
-            return words.unpack(
-                [self.to_halves(floats[i : i + 2]) for i in range(0, len(lanes), 2)], target, len(lanes)
-            )
+            return words.unpack([self.to_halves(pair) for pair in words.pairs(lanes)], target, len(lanes))
         if source is not source.widened:
             return [Lane(self.extract(lane, source)) for lane in lanes]
         if source.is_float:
@@ -250,6 +266,9 @@ class _Emitter:
         return words.pack(lanes, dtype, merge)
 
     # Memory
+
+    def texel(self, op: ir.ReadTexel | ir.WriteTexel) -> Id:
+        return self.module.compose(self.module.uint, [self.scalar(op.x), self.scalar(op.y)])
 
     def load(self, op: ir.Load) -> Lanes:
         m, dtype, before = self.module, op.type.dtype, self.module.block

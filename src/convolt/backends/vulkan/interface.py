@@ -10,6 +10,7 @@ from convolt.backends import words
 from convolt.backends.vulkan import spirv
 from convolt.backends.vulkan.spirv import BuiltIn, Capability, Decoration, Id, Op, Storage
 from convolt.lang import ir
+from convolt.scalar.dtypes import DType
 
 _BUILTINS = {
     ir.Builtin.THREAD: BuiltIn.LocalInvocationIndex,
@@ -24,6 +25,7 @@ class Interface:
     def __init__(self, module: spirv.Module, function: ir.Function) -> None:
         self._module, self._function = module, function
         self._arrays: dict[tuple[ir.Memory, int], Id] = {}
+        self._images: dict[ir.Image, Id] = {}
         self._inputs: dict[BuiltIn, Id] = {}
         self._written = function.written
         self._read: set[ir.Memory] = set()
@@ -88,6 +90,20 @@ class Interface:
             Op.AccessChain, m.pointer(storage, self._element(width)), self._arrays[memory, width], *path, index
         )
 
+    def image(self, image: ir.Image, is_written: bool) -> Id:
+        """Reads go through the texture cache, as a sampled image."""
+        m, format = self._module, spirv.RGBA16F if image.dtype is DType.F16 else spirv.RGBA32F
+        use = (spirv.STORAGE_IMAGE, format) if is_written else (spirv.SAMPLED, spirv.UNKNOWN_FORMAT)
+        type = m.type(Op.TypeImage, m.float, spirv.DIM_2D, 0, 0, 0, *use)
+        if image not in self._images:
+            self._images[image] = self._bind(m.variable(Storage.UniformConstant, type), image.slot)
+        return m.value(Op.Load, type, self._images[image])
+
+    def _bind(self, variable: Id, slot: int) -> Id:
+        self._module.decorate(variable, Decoration.DescriptorSet, 0)
+        self._module.decorate(variable, Decoration.Binding, slot)
+        return variable
+
     def _flags(self, address: ir.Address) -> list[int]:
         is_shared = isinstance(address.memory, ir.Shared)
         return [spirv.NON_PRIVATE_POINTER] * (is_shared and Capability.VulkanMemoryModel in self._module.capabilities)
@@ -106,9 +122,7 @@ class Interface:
             return m.variable(Storage.Workgroup, m.type(Op.TypeArray, self._element(width), length))
         array = m.new_type(Op.TypeRuntimeArray, self._element(width))
         m.decorate(array, Decoration.ArrayStride, width)
-        variable = m.variable(Storage.StorageBuffer, self._block([array]))
-        m.decorate(variable, Decoration.DescriptorSet, 0)
-        m.decorate(variable, Decoration.Binding, memory.slot)
+        variable = self._bind(m.variable(Storage.StorageBuffer, self._block([array])), memory.slot)
         if memory not in self._written:
             m.decorate(variable, Decoration.NonWritable)
         elif memory in self._read:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import struct
 from dataclasses import dataclass, replace
 
@@ -9,6 +10,7 @@ import vulkan as vk
 
 from convolt.backends.device import Executable
 from convolt.backends.vulkan.api import Handle, destroy_with, reporting, strings
+from convolt.lang import ir
 
 #: The most that every device allows.
 PUSH_CONSTANT_BYTES = 128
@@ -19,25 +21,33 @@ _HEADER = struct.Struct("<3I")
 
 @dataclass(frozen=True)
 class Binary:
-    buffers: int
+    descriptors: bytes  # the type of each binding
     subgroup_size: int  # 0 leaves it to the driver
     spirv: bytes
     cache: bytes = b""
 
     def to_bytes(self) -> bytes:
-        return _HEADER.pack(self.buffers, self.subgroup_size, len(self.spirv)) + self.spirv + self.cache
+        header = _HEADER.pack(len(self.descriptors), self.subgroup_size, len(self.spirv))
+        return header + self.descriptors + self.spirv + self.cache
 
     @staticmethod
     def from_bytes(data: bytes) -> Binary:
-        buffers, subgroup_size, length = _HEADER.unpack_from(data)
-        body = data[_HEADER.size :]
-        return Binary(buffers, subgroup_size, body[:length], body[length:])
+        stream = io.BytesIO(data)
+        bindings, subgroup_size, length = _HEADER.unpack(stream.read(_HEADER.size))
+        return Binary(stream.read(bindings), subgroup_size, stream.read(length), stream.read())
+
+
+def descriptor_types(function: ir.Function) -> bytes:
+    types = [vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER] * function.buffers
+    for image, is_written in function.images.items():
+        types[image.slot] = vk.VK_DESCRIPTOR_TYPE_STORAGE_IMAGE if is_written else vk.VK_DESCRIPTOR_TYPE_SAMPLED_IMAGE
+    return bytes(types)
 
 
 class Pipeline(Executable):
     def __init__(self, device: Handle, binary: Binary) -> None:
         self._device, self._binary = device, binary
-        self.buffers = binary.buffers
+        self.descriptors = binary.descriptors
         with reporting("compiling a kernel"):
             self._create_layouts()
             seed = vk.VkPipelineCacheCreateInfo()
@@ -58,10 +68,7 @@ class Pipeline(Executable):
 
     def _create_layouts(self) -> None:
         device, stage = self._device, vk.VK_SHADER_STAGE_COMPUTE_BIT
-        bindings = [
-            vk.VkDescriptorSetLayoutBinding(slot, vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, 1, stage)
-            for slot in range(self.buffers)
-        ]
+        bindings = [vk.VkDescriptorSetLayoutBinding(slot, kind, 1, stage) for slot, kind in enumerate(self.descriptors)]
         self.set_layout = vk.vkCreateDescriptorSetLayout(
             device, vk.VkDescriptorSetLayoutCreateInfo(pBindings=bindings), None
         )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, cast
 
@@ -11,7 +11,7 @@ import vulkan as vk
 
 from convolt.backends.device import Command, Copy, Dispatch, Memory, Recording
 from convolt.backends.vulkan.api import Handle, destroy_with, reporting
-from convolt.backends.vulkan.memory import VulkanMemory
+from convolt.backends.vulkan.memory import VulkanBuffer, VulkanImage, VulkanMemory
 from convolt.backends.vulkan.pipeline import Pipeline
 
 if TYPE_CHECKING:
@@ -44,17 +44,30 @@ class VulkanRecording(Recording):
         return buffer.times()
 
 
+def initialize(device: VulkanDevice, image: VulkanImage) -> None:
+    """Bring a new image into the general layout, which it then keeps."""
+    buffer = _CommandBuffer(device, [], [], is_timed=False, new_image=image)
+    device.queue.submit(buffer.handle, (buffer, image))
+
+
 class _CommandBuffer:
     """It has pools of its own, so that any thread may record it and the collector may free it."""
 
     def __init__(
-        self, device: VulkanDevice, commands: Sequence[Command], memories: Sequence[VulkanMemory], is_timed: bool
+        self,
+        device: VulkanDevice,
+        commands: Sequence[Command],
+        memories: Sequence[VulkanMemory],
+        is_timed: bool,
+        new_image: VulkanImage | None = None,
     ) -> None:
         self._device, self._commands = device, commands
         with reporting("recording commands"):
             self._create_pools(is_timed)
             flags = vk.VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT
             vk.vkBeginCommandBuffer(self.handle, vk.VkCommandBufferBeginInfo(flags=flags))
+            if new_image:
+                self._make_general(new_image)
             if is_timed:
                 vk.vkCmdResetQueryPool(self.handle, self._queries, 0, len(commands) + 1)
                 vk.vkCmdWriteTimestamp(self.handle, vk.VK_PIPELINE_STAGE_ALL_COMMANDS_BIT, self._queries, 0)
@@ -84,9 +97,11 @@ class _CommandBuffer:
         pool = destroy_with(self, vk.vkDestroyCommandPool, device, vk.vkCreateCommandPool(device, request, None))
         request = vk.VkCommandBufferAllocateInfo(commandPool=pool, commandBufferCount=1)
         self.handle: Handle = vk.vkAllocateCommandBuffers(device, request)[0]
-        if counts := [len(command.buffers) for command in self._commands if isinstance(command, Dispatch)]:
-            size = vk.VkDescriptorPoolSize(vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, sum(counts))
-            request = vk.VkDescriptorPoolCreateInfo(maxSets=len(counts), pPoolSizes=[size])
+        pipelines = [cast(Pipeline, each.executable) for each in self._commands if isinstance(each, Dispatch)]
+        if pipelines:
+            counts = Counter(b"".join(pipeline.descriptors for pipeline in pipelines))
+            sizes = [vk.VkDescriptorPoolSize(kind, count) for kind, count in counts.items()]
+            request = vk.VkDescriptorPoolCreateInfo(maxSets=len(pipelines), pPoolSizes=sizes)
             self._descriptors = vk.vkCreateDescriptorPool(device, request, None)
             destroy_with(self, vk.vkDestroyDescriptorPool, device, self._descriptors)
         if is_timed:
@@ -100,9 +115,18 @@ class _CommandBuffer:
         barrier, null = vk.ffi.new("VkMemoryBarrier*", fields), vk.ffi.NULL
         vk.lib.vkCmdPipelineBarrier(self.handle, _WORK, stages, 0, 1, barrier, 0, null, 0, null)
 
+    def _make_general(self, image: VulkanImage) -> None:
+        barrier = vk.VkImageMemoryBarrier(
+            dstAccessMask=_READS | _WRITES,
+            newLayout=vk.VK_IMAGE_LAYOUT_GENERAL,
+            image=image.image,
+            subresourceRange=image.whole,
+        )
+        vk.vkCmdPipelineBarrier(self.handle, _WORK, _WORK, 0, 0, None, 0, None, 1, [barrier])
+
     def _copy(self, copy: Copy, memories: Sequence[VulkanMemory]) -> None:
         region = vk.ffi.new("VkBufferCopy*", [copy.source.offset, copy.target.offset, copy.source.nbytes])
-        source, target = memories[copy.source.slot].buffer, memories[copy.target.slot].buffer
+        source, target = (cast(VulkanBuffer, memories[span.slot]).buffer for span in (copy.source, copy.target))
         vk.lib.vkCmdCopyBuffer(self.handle, source, target, 1, region)
 
     def _dispatch(self, dispatch: Dispatch, memories: Sequence[VulkanMemory]) -> None:
@@ -120,12 +144,18 @@ class _CommandBuffer:
         device = self._device.handle
         request = vk.VkDescriptorSetAllocateInfo(descriptorPool=self._descriptors, pSetLayouts=[pipeline.set_layout])
         sets = vk.vkAllocateDescriptorSets(device, request)
-        spans = [
-            [memories[span.slot].buffer, span.offset, span.nbytes] for span in dispatch.buffers[: pipeline.buffers]
-        ]
-        ranges = vk.ffi.new("VkDescriptorBufferInfo[]", spans)
-        write = vk.ffi.new("VkWriteDescriptorSet*", {"sType": vk.VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET})
-        write.dstSet, write.descriptorType = sets[0], vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER
-        write.descriptorCount, write.pBufferInfo = len(ranges), ranges  # runs on through the following bindings
-        vk.lib.vkUpdateDescriptorSets(device, 1, write, 0, vk.ffi.NULL)
+        kind = vk.VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET
+        write = vk.ffi.new("VkWriteDescriptorSet*", {"sType": kind, "dstSet": sets[0], "descriptorCount": 1})
+        for write.dstBinding, (write.descriptorType, span) in enumerate(
+            zip(pipeline.descriptors, dispatch.buffers, strict=False)
+        ):
+            match memories[span.slot]:
+                case VulkanImage(view=view):
+                    fields = [vk.ffi.NULL, view, vk.VK_IMAGE_LAYOUT_GENERAL]
+                    write.pImageInfo = _info = vk.ffi.new("VkDescriptorImageInfo*", fields)
+                case VulkanBuffer(buffer=buffer):
+                    write.pBufferInfo = _info = vk.ffi.new(
+                        "VkDescriptorBufferInfo*", [buffer, span.offset, span.nbytes]
+                    )
+            vk.lib.vkUpdateDescriptorSets(device, 1, write, 0, vk.ffi.NULL)
         return sets

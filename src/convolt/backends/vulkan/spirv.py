@@ -25,6 +25,7 @@ class Op(IntEnum):
     TypeInt = 21
     TypeFloat = 22
     TypeVector = 23
+    TypeImage = 25
     TypeArray = 28
     TypeRuntimeArray = 29
     TypeStruct = 30
@@ -45,6 +46,8 @@ class Op(IntEnum):
     CompositeConstruct = 80
     CompositeExtract = 81
     CompositeInsert = 82
+    ImageFetch = 95
+    ImageWrite = 99
     ConvertFToU = 109
     ConvertFToS = 110
     ConvertSToF = 111
@@ -130,6 +133,7 @@ class Mode(IntEnum):
 
 
 class Storage(IntEnum):
+    UniformConstant = 0
     Input = 1
     Workgroup = 4
     Function = 7
@@ -162,6 +166,8 @@ WORKGROUP_SCOPE, SUBGROUP_SCOPE = 2, 3
 ACQUIRE_RELEASE, WORKGROUP_MEMORY, MAKE_AVAILABLE, MAKE_VISIBLE = 0x8, 0x100, 0x2000, 0x4000
 NON_PRIVATE_POINTER = 0x20
 DONT_UNROLL = 0x2
+DIM_2D, SAMPLED, STORAGE_IMAGE, LOD_OPERAND = 1, 1, 2, 0x2
+UNKNOWN_FORMAT, RGBA32F, RGBA16F = 0, 1, 2
 ROW_MAJOR, COLUMN_MAJOR = 0, 1
 
 

@@ -117,7 +117,9 @@ class MatrixMultiplier(Multiplier):
     fragments: int
     width: int  # channels in a vector, if a thread has that many
 
-    dtype = DType.F16
+    @property
+    def dtype(self) -> DType:  # type: ignore[override]
+        return self.matrices.factors
 
     @property
     def unit(self) -> MatrixUnit:  # type: ignore[override]

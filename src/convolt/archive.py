@@ -1,4 +1,4 @@
-"""Plain data as bytes, for the cache: Convolt's own dataclasses and enums, tuples, numbers, text and arrays.
+"""Plain data as bytes, for caches: Convolt's own dataclasses and enums, tuples, numbers, text and arrays.
 
 The form is JSON, followed by the arrays' bytes. Unlike a pickle, it can name nothing to call but those classes.
 """
@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from convolt.scalar.index import round_up
+from convolt.scalar.dtypes import DType
 
 _LENGTH = struct.Struct("<Q")
 _ARRAY_ALIGNMENT = 16
@@ -35,7 +35,7 @@ def to_bytes(value: object) -> bytes:
         return {name: [getattr(x, field.name) for field in dataclasses.fields(x)]}
 
     text = json.dumps(value, default=encode, separators=(",", ":")).encode()
-    text = text.ljust(round_up(_LENGTH.size + len(text), _ARRAY_ALIGNMENT) - _LENGTH.size)
+    text += b" " * (-(_LENGTH.size + len(text)) % _ARRAY_ALIGNMENT)
     return _LENGTH.pack(len(text)) + text + blob
 
 
@@ -47,7 +47,7 @@ def from_bytes(data: memoryview) -> Any:
         ((name, fields),) = entry.items()
         if name == "array":
             dtype, shape, offset = fields
-            return np.ndarray(shape, dtype, data, end + offset)
+            return np.ndarray(shape, DType(dtype).numpy, data, end + offset)
         return _class(name)(*map(_tuples, fields))
 
     return _tuples(json.loads(bytes(data[_LENGTH.size : end]), object_hook=decode))

@@ -1,0 +1,103 @@
+"""The operations of `convolt.lang.hopper`, each as one PTX instruction."""
+
+from convolt.backends import ptx
+from convolt.backends.cuda.emitter import CudaEmitter
+from convolt.lang import hopper, ir
+
+TENSOR_MAP_BYTES = 128
+
+_SWIZZLE_128_BYTES = 1 << 62
+_EIGHT_ROWS = 8 * 128  # bytes from one group of swizzled rows to the next
+
+
+class HopperEmitter(CudaEmitter):
+    """The kernel takes its tensor maps by value, after the parameters."""
+
+    def __init__(self, function: ir.Function, capability: tuple[int, int]) -> None:
+        super().__init__(function, capability)
+        self.maps = list(dict.fromkeys(op.map for op in ir.walk(function.body) if isinstance(op, hopper.BulkCopy)))
+
+    def arguments(self) -> list[str]:
+        maps = [f"ptr byval([{TENSOR_MAP_BYTES} x i8]) align 64 %map{number}" for number in range(len(self.maps))]
+        return super().arguments() + maps
+
+    def result(self, op: ir.Result) -> str:
+        return self._descriptor(op) if isinstance(op, hopper.Descriptor) else super().result(op)
+
+    def statement(self, op: ir.Op) -> None:
+        match op:
+            case hopper.InitializeSignal():
+                self._instruction(f"mbarrier.init.shared::cta.b64 [$0], {op.arrivals};", self._shared(op.address))
+            case hopper.Arrive(nbytes=0):
+                self._instruction("mbarrier.arrive.shared::cta.b64 _, [$0];", self._shared(op.address))
+            case hopper.Arrive():
+                self._instruction(
+                    f"mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], {op.nbytes};", self._shared(op.address)
+                )
+            case hopper.AwaitPhase():
+                text = "{.reg .pred over; again: mbarrier.try_wait.parity.shared::cta.b64 over, [$0], $1; @!over bra again;}"
+                self._instruction(text, self._shared(op.address), self.values[op.parity])
+            case hopper.BulkCopy():
+                self._bulk_copy(op)
+            case hopper.OpenProducts():
+                self._instruction("wgmma.fence.sync.aligned;")
+            case hopper.StartProduct():
+                self._start_product(op)
+            case hopper.CloseProducts():
+                self._instruction("wgmma.commit_group.sync.aligned;")
+            case hopper.AwaitProducts():  # the sums pass through it, so that no use of them moves ahead of it
+                self._update(op.sums, f"wgmma.wait_group.sync.aligned {op.pending};", "", [])
+            case hopper.PublishShared():
+                self._instruction("fence.proxy.async.shared::cta;")
+            case hopper.SetRegisters():
+                self._instruction(f"setmaxnreg.{'inc' if op.is_increase else 'dec'}.sync.aligned.u32 {op.count};")
+            case _:
+                super().statement(op)
+
+    def _bulk_copy(self, op: hopper.BulkCopy) -> None:
+        number, rank = len(super().arguments()) + self.maps.index(op.map), len(op.corner)
+        text = (
+            f"{{.reg .u64 map; mov.u64 map, kernel_param_{number}; cvta.param.u64 map, map; "
+            f"cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytes "
+            f"[$0], [map, {ptx.registers(2, rank)}], [$1];}}"
+        )
+        self._instruction(text, self._shared(op.target), self._shared(op.signal), *(self.values[i] for i in op.corner))
+
+    def _descriptor(self, op: hopper.Descriptor) -> str:
+        """Its fields count 16-byte pieces. The constant offset is added last, so that neighbours share the rest."""
+        size = op.address.dtype.size
+        start = self.value(f"zext i32 {self.value(f'lshr i32 {self.shared_base(op.address)}, 4')} to i64")
+        fields = max(op.pitch * size >> 4, 1) << 16 | (_EIGHT_ROWS >> 4) << 32 | _SWIZZLE_128_BYTES
+        return self.value(f"add i64 {start}, {fields + (op.address.offset * size >> 4)}")
+
+    def _start_product(self, op: hopper.StartProduct) -> None:
+        count, name = op.sums.type.lanes, ptx.TYPE_NAMES[op.b.address.dtype]
+        if isinstance(op.a, hopper.Descriptor):
+            inputs, letters, a, transposes = [self.values[op.a]], "l", f"${count}", f"{op.a.is_transposed:d}, "
+        else:
+            inputs, letters, a, transposes = (
+                self.split(self.values[op.a], op.a.type),
+                "rrrr",
+                ptx.registers(count, 4),
+                "",
+            )
+        b = count + len(inputs)
+        text = (
+            f"{{.reg .pred adds; setp.ne.b32 adds, ${b + 1}, 0; "
+            f"wgmma.mma_async.sync.aligned.m64n{2 * count}k16.f32.{name}.{name} "
+            f"{ptx.registers(0, count)}, {a}, ${b}, adds, 1, 1, {transposes}{op.b.is_transposed:d};}}"
+        )
+        adds = self.value(f"zext {self.typed(op.accumulates)} to i32")
+        self._update(op.sums, text, letters + "lr", [*inputs, self.values[op.b], adds])
+
+    def _update(self, sums: ir.Variable, text: str, letters: str, inputs: list[str]) -> None:
+        type, slot = self.type(sums.type), self.values[sums]
+        before = self.split(self.value(f"load {type}, ptr {slot}"), sums.type)
+        after = self.assembly(ptx.Assembly(text, "f" * len(before), letters), inputs + before, in_place=True)
+        self.line(f"store {type} {self.join(after, sums.type)}, ptr {slot}")
+
+    def _instruction(self, text: str, *inputs: str) -> None:
+        self.assembly(ptx.Assembly(text, "", "r" * len(inputs)), inputs)
+
+    def _shared(self, address: ir.Address) -> str:
+        return self.value(f"add i32 {self.shared_base(address)}, {address.offset * address.dtype.size}")
