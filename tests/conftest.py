@@ -33,6 +33,10 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--all-shapes", action="store_true", help="run every depthwise shape of the corpus, not a sample")
+
+
 def has_matrices(info):
     return any(feature.startswith("matrix") for feature in info.features)
 
@@ -71,6 +75,16 @@ gpu = devices_fixture("gpu", "vulkan", "opencl", "cuda")
 matrix_gpu = devices_fixture("matrix_gpu", "vulkan-matrices", "cuda")
 image_gpu = devices_fixture("image_gpu", "vulkan", "opencl")
 vulkan = devices_fixture("vulkan", "vulkan")
+
+
+@pytest.fixture(scope="session")
+def cuda():
+    return device_of_kind("cuda")
+
+
+def pytest_collection_modifyitems(items):
+    if "cuda" not in KINDS:
+        items[:] = [item for item in items if "cuda" not in item.fixturenames]
 
 
 @pytest.fixture(scope="session")

@@ -2,15 +2,20 @@
 
 import itertools
 import json
+from contextlib import contextmanager
 
 import numpy as np
 import onnx
+import pytest
 from onnx import helper, numpy_helper
 
 from convolt.backends.device import Dispatch, Span
 from convolt.compiler.lowering import compile_graph
 from convolt.graph.build import constant
+from convolt.kernels.layout import ROW_MAJOR, is_image
+from convolt.runtime.array import DeviceArray
 from convolt.runtime.engine import Engine
+from convolt.runtime.transfer import place
 
 GUARD = 0xA5
 GUARD_BYTES = 256
@@ -39,25 +44,57 @@ def launch(device, function, arrays, parameters=(), workgroups=1):
     ]
 
 
-def engine_for(graph, device, precision="fp32", machine=None):
-    """An engine whose memory starts full of NaNs, so that an element which no kernel writes cannot pass unseen."""
+class Runner:
+    """Runs a graph on memory that starts full of NaNs, so that an element which no kernel writes cannot pass unseen."""
 
-    class Poisoned(type(device)):
-        def allocate(self, nbytes):
+    def __init__(self, graph, device, precision="fp32", machine=None, limits=None):
+        self.program = compile_graph(graph, machine or device.machine, limits or device.limits, precision)
+        self.engine = Engine(self.program, device)
+
+    def run(self, arrays):
+        device = self.engine.device
+        with guarded_memory(device):
+            return [y.numpy() for y in self.engine.launch([place(x, device, ROW_MAJOR) for x in arrays])]
+
+    def kernels(self, arrays):
+        """Those that run on `arrays`."""
+        return [each.launch.kernel for each in self.engine.plan([x.shape for x in arrays.values()]).launches]
+
+
+@contextmanager
+def guarded_memory(device):
+    """Inside this, new memory is full of NaNs, and at the end the bytes after each array must be untouched."""
+    arrays, allocate, empty = [], device.allocate, DeviceArray.empty
+
+    def poisoned(nbytes):
+        with pytest.MonkeyPatch.context() as inner:
+            inner.setattr(device, "allocate", allocate)
             return device.upload(np.full(nbytes, 0xFF, np.uint8))
 
-    poisoned = object.__new__(Poisoned)
-    vars(poisoned).update(vars(device))
-    return Engine(compile_graph(graph, machine or device.machine, device.limits, precision), poisoned)
+    def guarded(home, form):
+        if is_image(form.layout):
+            return empty(home, form)
+        arrays.append(DeviceArray(home, poisoned(form.nbytes + GUARD_BYTES), form))
+        return arrays[-1]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(device, "allocate", poisoned)
+        patch.setattr(DeviceArray, "empty", guarded)
+        yield
+    for array in arrays:
+        assert (device.download(array.memory)[-GUARD_BYTES:] == 0xFF).all(), "a kernel wrote past a buffer"
 
 
 def check_graph(graph, device, arrays, precision="fp32", machine=None, tolerance=0.0):
-    """Hold the device to the NumPy definition. `tolerance` is a share of each output's largest value."""
-    engine = engine_for(graph, device, precision, machine)
+    """Hold the device to the NumPy definition. `tolerance` is a share of each output's largest value.
+
+    Gives the kernels that ran.
+    """
+    engine = Runner(graph, device, precision, machine)
     for result, expected in zip(engine.run(list(arrays.values())), graph.evaluate(arrays).values(), strict=True):
         assert result.dtype == expected.dtype
         np.testing.assert_allclose(result, expected, rtol=0, atol=tolerance * np.abs(expected).max(), strict=True)
-    return engine
+    return engine.kernels(arrays)
 
 
 def psnr(a, b, white=255):

@@ -6,11 +6,15 @@ from typing import TYPE_CHECKING
 from convolt.errors import DeviceError, Error, InputError, ModelError
 
 if TYPE_CHECKING:
+    from convolt import ops, post
     from convolt.backends.device import DeviceInfo
     from convolt.backends.discovery import devices, find_device
+    from convolt.runtime.array import DeviceArray
     from convolt.runtime.model import KernelTime, Model, TensorInfo, load
+    from convolt.runtime.placement import to_device
 
 __all__ = [
+    "DeviceArray",
     "DeviceError",
     "DeviceInfo",
     "Error",
@@ -22,10 +26,15 @@ __all__ = [
     "devices",
     "find_device",
     "load",
+    "ops",
+    "post",
+    "to_device",
 ]
 
 #: Imported on first use, so that `import convolt` costs next to nothing.
 _HOMES = {
+    "DeviceArray": "runtime.array",
+    "to_device": "runtime.placement",
     "DeviceInfo": "backends.device",
     **dict.fromkeys(("devices", "find_device"), "backends.discovery"),
     **dict.fromkeys(("KernelTime", "Model", "TensorInfo", "load"), "runtime.model"),
@@ -34,6 +43,8 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
+        if name in ("ops", "post"):
+            return importlib.import_module(f"convolt.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'convolt' has no attribute {name!r}")
         return getattr(importlib.import_module(f"convolt.{_HOMES[name]}"), name)

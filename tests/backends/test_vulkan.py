@@ -20,12 +20,13 @@ def test_the_validation_layer_is_listening(vulkan, validation_log):
     assert "VUID-VkBufferCreateInfo" in validation_log.read()
 
 
+@pytest.mark.filterwarnings("ignore:overflow")
 def test_fp16_is_rounded_to_nearest_without_the_fp16_type(vulkan, monkeypatch):
     monkeypatch.setattr(vulkan, "dialect", replace(vulkan.dialect, float16=False))
     k = Kernel()
     k.buffer(1, DType.F16)[lanes(64)] = k.buffer(0, DType.F32)[lanes(64)]
     x = np.random.default_rng(0).normal(0, 100, 64).astype(np.float32)
-    x[:5] = 1 + 2**-11, 1 + 3 * 2**-11, np.inf, np.nan, -0.0
+    x[:8] = 65519, 65520, -1e9, 1 + 2**-11, 1 + 3 * 2**-11, np.inf, np.nan, -0.0
     np.testing.assert_array_equal(launch(vulkan, k.finish("test"), [x, np.zeros(64, "f2")])[1], x.astype("f2"))
 
 

@@ -32,9 +32,9 @@ GPUS = {
 def test_every_tile_class_fits_and_packs_its_weights_alike(name, inputs, outputs, taps, stride):
     gpu, x = GPUS[name], placeholder((1, inputs, open_size(0), open_size(1)))
     y = conv(x, constant(np.ones((outputs, inputs, taps, taps), "f4")), stride=(stride, stride))
-    (launch,) = compile_graph(Graph({"x": x}, {"y": y}), gpu, Limits(4, 31, 1 << 27, 1 << 31, 1 << 30), "fp16").launches
-    assert len({choice.kernel.packing for choice in launch.choices}) == 1
-    for choice in launch.choices:
-        function = choice.kernel.trace(len(launch.parameters))
+    launches = compile_graph(Graph({"x": x}, {"y": y}), gpu, Limits(4, 31, 1 << 27, 1 << 31, 1 << 30), "fp16").launches
+    assert len({launch.kernel.packing for launch in launches}) == 1
+    for launch in launches:
+        function = launch.kernel.trace(len(launch.parameters))
         assert function.threads <= gpu.max_threads and sum(each.nbytes for each in function.shared) <= gpu.shared_bytes
         assert emit(function, Dialect(float16=True, preserves_nan=True))

@@ -8,14 +8,14 @@ import pytest
 from convolt.backends.device import Processor
 from convolt.compiler.cpu_rules import CpuRules
 from convolt.compiler.gpu_rules import GpuRules
-from convolt.compiler.program import Choice
+from convolt.compiler.rules import Choice
 from convolt.graph.build import constant, elementwise, placeholder
 from convolt.graph.convolution import conv, conv_transpose
 from convolt.graph.core import Graph, open_size
 from convolt.graph.movement import pad
 from convolt.kernels.conv.cpu_winograd import CpuWinograd
 from convolt.kernels.conv.gpu import GpuConv
-from tests.support import check_graph, engine_for, small_constant, small_integers
+from tests.support import Runner, check_graph, small_constant, small_integers
 
 #: (input shape, output channels, taps, options)
 PROBLEMS = {
@@ -76,18 +76,18 @@ def test_it_is_exact(device, name, direct):
 )
 def test_transposed_convolution_is_exact(device, problem, direct):
     graph, arrays = sandwich(*problem, operator=conv_transpose)
-    engine = check_graph(graph, device, arrays, precisions(device)[0])
-    assert len(engine.program.launches) == 3
+    kernels = check_graph(graph, device, arrays, precisions(device)[0])
+    assert len(kernels) == 3
 
 
 @pytest.mark.parametrize("mode", ["constant", "replicate", "reflect"])
 def test_padding_happens_in_the_load(device, mode):
     random, x = np.random.default_rng(0), placeholder((1, 3, open_size(0), open_size(1)))
     y = conv(pad(x, [(0, 0), (0, 0), (3, 1), (2, 4)], mode), small_constant(random, 8, 3, 3, 3), padding=[(1, 1)] * 2)
-    engine = check_graph(
+    kernels = check_graph(
         Graph({"x": x}, {"y": y}), device, {"x": small_integers(random, 1, 3, 6, 21)}, precisions(device)[0]
     )
-    assert len(engine.program.launches) == 1
+    assert len(kernels) == 1
 
 
 def test_weights_can_be_an_input(device):
@@ -100,8 +100,8 @@ def test_sizes_around_the_tile(device, direct):
     random, x = np.random.default_rng(0), placeholder((1, 8, open_size(0), open_size(1)))
     graph = Graph({"x": x}, {"y": conv(x, small_constant(random, 24, 8, 3, 3), padding=[(1, 1)] * 2)})
     for precision in precisions(device):
-        engine = engine_for(graph, device, precision)
-        kernel = engine.program.launches[0].choices[0].kernel
+        engine = Runner(graph, device, precision)
+        kernel = engine.program.launches[0].kernel
         rows, columns, *_ = kernel.tiling.tile if isinstance(kernel, GpuConv) else kernel.tile
         for height in (1, rows - 1 or 1, rows, rows + 1, 3 * rows):
             for width in (1, columns - 1, columns, columns + 1, 2 * columns):
@@ -113,8 +113,8 @@ def test_sizes_around_the_tile(device, direct):
 def test_teams_along_every_axis_with_an_unrolled_chunk(gpu, precision, monkeypatch):
     """What the rules choose for large GPUs, in a size that a software driver can compile."""
 
-    def choose(rules, problem, has_constant_weights):
-        tiling = rules._ideal_tiling(problem)
+    def choose(rules, problem, arithmetic):
+        tiling = rules._ideal_tiling(problem, rules._multiplier(problem, arithmetic))
         chunk = 2 * tiling.multiplier.shape[1]
         return [Choice(GpuConv(problem, replace(tiling, rows=1, teams=(2, 2, 2), chunk=chunk, is_unrolled=True)))]
 
@@ -133,8 +133,8 @@ def test_winograd_is_within_1e_5_at_every_vector_width(cpu, processor, inputs, o
     weights = constant(random.normal(size=(outputs, inputs // groups, 3, 3)).astype("f4"))
     y = elementwise("relu", conv(x, weights, padding=[(1, 2), (0, 1)], groups=groups))
     graph = Graph({"x": x}, {"y": y})
-    engine = engine_for(graph, cpu, machine=processor)
-    assert isinstance(engine.program.launches[0].choices[0].kernel, CpuWinograd)
+    engine = Runner(graph, cpu, machine=processor)
+    assert isinstance(engine.program.launches[0].kernel, CpuWinograd)
     for size in [(1, 2), (4, 6), (5, 7), (6, 8), (23, 37)]:
         array = random.normal(size=(2, inputs, *size)).astype("f4")
         expected = graph.evaluate({"x": array})["y"]
@@ -151,5 +151,5 @@ def test_direct_convolution_is_exact_at_every_vector_width(cpu, processor, name,
 def test_a_nan_spoils_only_the_outputs_that_read_it(device, direct):
     graph, arrays = sandwich((1, 5, 9, 9), 6, (3, 3), {})
     arrays["x"][0, 2, 0, 8] = np.nan
-    check = engine_for(graph, device, precisions(device)[0]).run([arrays["x"]])[0]
+    check = Runner(graph, device, precisions(device)[0]).run([arrays["x"]])[0]
     np.testing.assert_array_equal(check, graph.evaluate(arrays)["y"])

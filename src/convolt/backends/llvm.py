@@ -199,7 +199,14 @@ class Emitter(ABC):
         count, result = op.type.lanes, ""
         if count == 1:
             return self.value(f"extractelement {self.typed(op.sources[0][0])}, i32 {op.sources[0][1]}")
-        for source in dict.fromkeys(value for value, _ in op.sources):
+        sources = dict.fromkeys(value for value, _ in op.sources)
+        if len(sources) > 1 and all(source.type.lanes == 1 for source in sources):
+            for lane, (source, _) in enumerate(op.sources):
+                result = self.value(
+                    f"insertelement {self.type(op.type)} {result or 'poison'}, {self.typed(source)}, i32 {lane}"
+                )
+            return result
+        for source in sources:
             vector, text = f"<{source.type.lanes} x {self.type(ir.Type(op.type.dtype))}>", self.values[source]
             if source.type.lanes == 1:
                 text = self.value(f"insertelement {vector} poison, {self.typed(source)}, i32 0")

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from convolt.errors import Error, InputError
+from convolt.errors import Error
 
 app = typer.Typer(
     help="Runs trained convolutional networks on any GPU or CPU.",
@@ -35,10 +35,8 @@ def upscale(
     from convolt.upscaling.pictures import Picture, check_destination, read_picture, write_picture
     from convolt.upscaling.upscaler import Upscaler
 
-    check_destination(output)
+    check_destination(output, picture)
     original = read_picture(picture)
-    if output.exists() and output.samefile(picture):
-        raise InputError(f"{output}: the result would replace the picture itself; give it another name")
     upscaler = Upscaler(model, device, precision.value if precision else None)
     write_picture(output, Picture(upscaler(original.pixels), original.original))
 

@@ -1,46 +1,60 @@
-"""Layouts and tile shapes for a CPU. They follow from the problem and the vector registers, never from a network."""
+"""Layouts and tile shapes for a CPU."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from convolt.backends.device import Processor
-from convolt.compiler.program import Choice
+from convolt.compiler.rules import Arithmetic, Choice, Rules
+from convolt.compiler.vectors import channel_lanes, depthwise_kernel, vector_tile
 from convolt.graph.primitives import Window
 from convolt.kernels.conv.cpu_direct import CpuConv
 from convolt.kernels.conv.cpu_winograd import CpuWinograd
+from convolt.kernels.conv.matmul_problem import MatMulProblem
 from convolt.kernels.conv.problem import ConvProblem
 from convolt.kernels.conv.register_tile import InnerProduct, OuterProduct, RegisterTile
 from convolt.kernels.conv.winograd import F6
-from convolt.kernels.formula import Sink
-from convolt.kernels.layout import Layout
+from convolt.kernels.formula import Sink, Source
+from convolt.kernels.layout import ROW_MAJOR, Blocked, Layout
 from convolt.kernels.map import MapKernel
+from convolt.kernels.traversal import Traversal
 from convolt.scalar.dtypes import DType
-from convolt.scalar.index import bounds, ceil_div, round_up
+from convolt.scalar.index import bounds, ceil_div, product, round_up
 
 _HALO_BYTES = 128 << 10  # well inside any level 2 cache
+_ENOUGH_WORKGROUPS = 64  # to keep the cores of a large processor evenly busy
 
 
 @dataclass(frozen=True)
-class CpuRules:
+class CpuRules(Rules):
     processor: Processor
 
-    #: Whatever the precision: converting fp16 would cost more than its bandwidth saves.
-    storage = DType.F32
+    half_storage = DType.F32  # converting fp16 would cost more than its bandwidth saves
 
     def layout(self, channels: int) -> Layout:
         """All of a pixel's channels together, in whole vectors."""
         lanes = self.processor.lanes
-        return Layout(round_up(channels, lanes) if channels >= lanes // 2 else 1)
+        return Blocked(round_up(channels, lanes)) if channels >= lanes // 2 else ROW_MAJOR
 
-    def map(self, out: Sink) -> MapKernel:
-        return MapKernel(out, self.processor.lanes if out.shape else 1, workgroup_threads=1, vectors_per_thread=1024)
+    def map(self, out: Sink) -> list[Choice]:
+        return [Choice(MapKernel(out, Traversal(vector_tile(out, self.processor.lanes), threads=1, turns=1024)))]
 
-    def conv(self, problem: ConvProblem, has_constant_weights: bool) -> list[Choice]:
-        if has_constant_weights and self._suits_winograd(problem):
-            registers = self._outer_product(problem)
+    def depthwise(self, problem: ConvProblem, weights: Source, sums: DType) -> list[Choice]:
+        """Eight vectors of sums hide the latency of an FMA. A small result is not worth compiling that for."""
+        channels = channel_lanes(problem, self.processor.lanes)
+        tile = (2, 4, channels) if channels > 1 else (8, self.processor.lanes, 1)
+        large = depthwise_kernel(problem, weights, sums, tile, 1, 32, registers=49 * tile[2])
+        small = depthwise_kernel(problem, weights, sums, (1, 1, 1), 1, 256, registers=0)
+        return [Choice(large, product(problem.out.shape) >= 1 << 12), Choice(small)]
+
+    def conv(self, problem: ConvProblem, arithmetic: Arithmetic) -> list[Choice]:
+        dtype = arithmetic.sums.widened
+        if arithmetic.may_transform and dtype.is_float and self._suits_winograd(problem):
+            registers = self._outer_product(problem, dtype)
             block = round_up(3 * self.processor.lanes // 2, registers.pixels)  # wider cores have larger caches
             return [Choice(CpuWinograd(problem, F6, registers, block))]
-        return [Choice(self._direct(problem))]
+        whole = self._direct(problem, dtype)
+        sliced = replace(whole, slices=ceil_div(whole.panels, max(4, ceil_div(whole.panels, _ENOUGH_WORKGROUPS))))
+        return [Choice(whole, 1 if sliced == whole else product(whole.grid) >= _ENOUGH_WORKGROUPS), Choice(sliced)]
 
     def _suits_winograd(self, problem: ConvProblem) -> bool:
         """Thin layers spend more on the transforms than the product saves."""
@@ -48,27 +62,33 @@ class CpuRules:
         is_plain = deep == Window() and all((w.size, w.stride, w.dilation) == (3, 1, 1) for w in windows)
         return is_plain and len(problem.out.shape) == 4 and problem.inputs >= 16 and problem.outputs >= 12
 
-    def _direct(self, problem: ConvProblem) -> CpuConv:
-        registers = min(self._outer_product(problem), self._inner_product(problem), key=lambda r: _work(problem, r))
+    def _direct(self, problem: ConvProblem, dtype: DType) -> CpuConv:
+        candidates = self._outer_product(problem, dtype), self._inner_product(problem, dtype)
+        registers = min(candidates, key=lambda candidate: _work(problem, candidate))
+        if isinstance(problem, MatMulProblem):
+            problem = replace(problem, width=registers.pixels)
         halos = [window.stride < window.reach <= 4 * window.size for window in problem.windows[1:]]
         _, height, width = (bounds(size)[1] for size in problem.size)
         rows, runs = min(8, height), ceil_div(min(48, width), registers.pixels)
         while True:
-            conv = CpuConv(problem, registers, (rows, runs * registers.pixels), (halos[0], halos[1]))
+            conv = CpuConv(problem, registers, (rows, runs * registers.pixels), (halos[0], halos[1]), slices=1)
             if 4 * math.prod(conv.halo_shape) <= _HALO_BYTES or rows == runs == 1:
                 return conv
-            rows, runs = (
-                (rows, ceil_div(runs, 2)) if runs * registers.pixels > 4 * rows or rows == 1 else (rows // 2, runs)
-            )
+            if runs > 1 and (rows == 1 or runs * registers.pixels > 4 * rows):
+                runs = ceil_div(runs, 2)
+            else:
+                rows //= 2
 
-    def _outer_product(self, problem: ConvProblem) -> OuterProduct:
+    def _outer_product(self, problem: ConvProblem, dtype: DType) -> OuterProduct:
         lanes = self.processor.lanes
         vectors = _even_share(ceil_div(problem.outputs, lanes), self.processor.registers // 8)
-        return OuterProduct(self._pixels(vectors), vectors, lanes, _even_share(problem.inputs, 8))
+        return OuterProduct(dtype, self._pixels(vectors), vectors, lanes, _even_share(problem.inputs, 8))
 
-    def _inner_product(self, problem: ConvProblem) -> InnerProduct:
+    def _inner_product(self, problem: ConvProblem, dtype: DType) -> InnerProduct:
         lanes, vectors = self.processor.lanes, _even_share(problem.outputs, self.processor.registers // 8 + 1)
-        return InnerProduct(self._pixels(vectors), vectors, lanes, _even_share(ceil_div(problem.inputs, lanes), 2))
+        return InnerProduct(
+            dtype, self._pixels(vectors), vectors, lanes, _even_share(ceil_div(problem.inputs, lanes), 2)
+        )
 
     def _pixels(self, vectors: int) -> int:
         """As many as the registers hold beside a row of weights and one input."""

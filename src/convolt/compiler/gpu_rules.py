@@ -1,17 +1,23 @@
-"""Layouts and tile shapes for a GPU. They follow from the problem and the device's limits, never from a network."""
+"""Layouts and tile shapes for a GPU."""
 
+import math
 from dataclasses import dataclass, replace
 
 from convolt.backends.device import Gpu
-from convolt.compiler.program import Choice, Precision
+from convolt.compiler.rules import Arithmetic, Choice, Rules
+from convolt.compiler.vectors import channel_lanes, depthwise_kernel, vector_tile
+from convolt.kernels.access import contiguous_axis
 from convolt.kernels.conv.gpu import GpuConv, GpuTiling
+from convolt.kernels.conv.matmul_problem import MatMulProblem
 from convolt.kernels.conv.multipliers import FmaMultiplier, MatrixMultiplier, Multiplier
 from convolt.kernels.conv.problem import ConvProblem
-from convolt.kernels.formula import Sink
-from convolt.kernels.layout import Layout
+from convolt.kernels.formula import Sink, Source
+from convolt.kernels.layout import ROW_MAJOR, Blocked, Layout, is_image
 from convolt.kernels.map import MapKernel
+from convolt.kernels.traversal import Traversal
+from convolt.lang.texture import TEXEL
 from convolt.scalar.dtypes import DType
-from convolt.scalar.index import bounds, ceil_div, product, round_up
+from convolt.scalar.index import alignment, bounds, ceil_div, product, round_up
 
 _BLOCK = 8  # channels; 16 bytes of fp16, the widest access
 _TEAMS, _MAX_ROWS = 4, 8
@@ -20,36 +26,43 @@ _SHARED_BYTES = 21 << 10  # three workgroups in the 64 KiB that a multiprocessor
 
 
 @dataclass(frozen=True)
-class GpuRules:
+class GpuRules(Rules):
     gpu: Gpu
-    precision: Precision
 
-    @property
-    def storage(self) -> DType:
-        return DType.F16 if self.precision == "fp16" else DType.F32
+    half_storage = DType.F16
 
     def layout(self, channels: int) -> Layout:
-        return Layout(_BLOCK if channels >= _BLOCK // 2 else 1)
+        return Blocked(_BLOCK) if channels >= _BLOCK // 2 else ROW_MAJOR
 
-    def map(self, out: Sink) -> MapKernel:
-        block = out.operand.layout.block
-        width = block if block > 1 else _BLOCK if out.shape and out.shape[-1] % _BLOCK == 0 else 1
-        return MapKernel(out, width, min(256, self.gpu.max_threads), vectors_per_thread=1)
-
-    def conv(self, problem: ConvProblem, has_constant_weights: bool) -> list[Choice]:
-        """The best tile and, for pictures that it would cut into too few to fill the device, a flat one."""
-        large = self._fit(problem, self._ideal_tiling(problem))
-        small = GpuConv(
-            problem, replace(large.tiling, rows=min(large.tiling.rows, 2), teams=(1, 1, large.tiling.teams[2]))
+    def map(self, out: Sink) -> list[Choice]:
+        layout = out.operand.layout
+        sizes = (
+            [layout.block] if isinstance(layout, Blocked) else [out.shape[axis] for axis in layout.axes(len(out.shape))]
         )
-        fills_device = product(large.grid) >= 2 * self.gpu.multiprocessors
-        if small == large or fills_device == 1:
-            return [Choice(large)]
-        return [Choice(small)] if fills_device == 0 else [Choice(large, fills_device), Choice(small)]
+        width = math.gcd(alignment(sizes[-1]) if sizes else 1, _BLOCK)
+        return [Choice(MapKernel(out, Traversal(vector_tile(out, width), min(256, self.gpu.max_threads), turns=1)))]
 
-    def _ideal_tiling(self, problem: ConvProblem) -> GpuTiling:
+    def depthwise(self, problem: ConvProblem, weights: Source, sums: DType) -> list[Choice]:
+        """The best tile if there are enough to fill the device, and otherwise the smallest."""
+        threads, (_, _, right) = min(128, self.gpu.max_threads), problem.windows
+        channels = channel_lanes(problem, 4)
+        tile = ((4, 4, channels) if right.size <= 3 else (2, 8, channels)) if channels > 1 else (4, 8, 1)
+        tile = (max(1, min(tile[0], self.gpu.sums // (tile[1] * tile[2]))), tile[1], tile[2])
+        large = depthwise_kernel(problem, weights, sums, tile, threads, 1, registers=self.gpu.sums // 2)
+        small = depthwise_kernel(problem, weights, sums, (1, 1, channels), threads, 1, registers=0)
+        return [Choice(large, product(large.grid) >= max(self.gpu.multiprocessors, 8)), Choice(small)]
+
+    def conv(self, problem: ConvProblem, arithmetic: Arithmetic) -> list[Choice]:
+        """The best tile and, for pictures that it would cut into too few to fill the device, a flat one."""
+        multiplier = self._multiplier(problem, arithmetic)
+        if isinstance(problem, MatMulProblem):
+            problem = replace(problem, width=multiplier.shape[0])
+        large = self._fit(problem, self._ideal_tiling(problem, multiplier))
+        flat = replace(large.tiling, rows=min(large.tiling.rows, 2), teams=(1, 1, large.tiling.teams[2]))
+        return [Choice(large, product(large.grid) >= 2 * self.gpu.multiprocessors), Choice(GpuConv(problem, flat))]
+
+    def _ideal_tiling(self, problem: ConvProblem, multiplier: Multiplier) -> GpuTiling:
         """Teams go side by side along the output channels first, since they then share all of the halo."""
-        multiplier = self._multiplier(problem)
         pixels, depth, channels = multiplier.shape
         teams = max(1, min(_TEAMS, self.gpu.max_threads // multiplier.threads))
         along = min((n for n in (4, 2, 1) if n <= teams), key=lambda n: round_up(problem.outputs, n * channels))
@@ -59,17 +72,19 @@ class GpuRules:
         height = bounds(problem.size[1])[1]
         rows = min(rows, height)
         down = min(teams // along, ceil_div(height, rows))
-        chunk = depth * (2 if multiplier.unit and problem.inputs % (2 * depth) == 0 else 1)
         halos = [window.stride < window.reach <= _MAX_REACH for window in problem.windows[1:]]
+        steps = (2 if multiplier.unit else 1) * (1 if any(halos) else 2)  # between two barriers
+        chunk = depth * math.gcd(steps, ceil_div(problem.inputs, depth))
         is_unrolled = multiplier.unit is not None and self.gpu.sums >= 64 and problem.windows[2].size <= 3
-        return GpuTiling(multiplier, rows, (down, 1, along), chunk, (halos[0], halos[1]), is_unrolled)
+        is_channels_last = contiguous_axis(problem.x, chunk) == problem.channel_axis
+        return GpuTiling(multiplier, rows, (down, 1, along), chunk, (halos[0], halos[1]), is_unrolled, is_channels_last)
 
     def _fit(self, problem: ConvProblem, tiling: GpuTiling) -> GpuConv:
         """Shrink a tile until its halo leaves room in shared memory for other workgroups to hide its waits."""
         while GpuConv(problem, tiling).shared_bytes > min(self.gpu.shared_bytes, _SHARED_BYTES):
             depth, (down, *others) = tiling.multiplier.shape[1], tiling.teams
             if tiling.chunk > depth:
-                tiling = replace(tiling, chunk=depth)
+                tiling = replace(tiling, chunk=tiling.chunk // 2)
             elif down > 1:
                 tiling = replace(tiling, teams=(down // 2, others[0], others[1]))
             elif tiling.rows > 1:
@@ -78,9 +93,12 @@ class GpuRules:
                 return GpuConv(problem, replace(tiling, halos=(False, False)))
         return GpuConv(problem, tiling)
 
-    def _multiplier(self, problem: ConvProblem) -> Multiplier:
-        unit = self.gpu.matrix_unit(DType.F16)
-        if unit and self.precision == "fp16":
+    def _multiplier(self, problem: ConvProblem, arithmetic: Arithmetic) -> Multiplier:
+        if unit := self.gpu.matrix_unit(arithmetic.factors):
             return MatrixMultiplier(unit, min(2, ceil_div(problem.outputs, unit.n)), _BLOCK)
-        depth, width = (1 << (n - 1).bit_length() for n in (min(problem.inputs, 4), min(problem.outputs, _BLOCK)))
-        return FmaMultiplier(min(max(self.gpu.subgroup_size, 8), 32), depth, width, vectors=1)
+        is_half = arithmetic.sums is DType.F16 and self.gpu.has_half_arithmetic
+        least_depth, least_width = 2 if is_half else 1, TEXEL if is_image(problem.out.operand.layout) else 1
+        depth = max(least_depth, 1 << (min(problem.inputs, 4) - 1).bit_length())
+        width = max(least_width, 1 << (min(problem.outputs, _BLOCK) - 1).bit_length())
+        dtype = DType.F16 if is_half else arithmetic.sums.widened
+        return FmaMultiplier(dtype, min(max(self.gpu.subgroup_size, 8), 32), depth, width, vectors=1)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from convolt.graph.core import Requirement
+from convolt.kernels.layout import Layout
 from convolt.kernels.spec import KernelSpec
 from convolt.scalar.dtypes import Array, DType
 from convolt.scalar.index import Int, Shape
@@ -22,36 +23,33 @@ class Storage:
 
 @dataclass(frozen=True)
 class Port:
-    """An input or an output. Its buffer is C-contiguous."""
+    """An input or an output."""
 
     name: str
     shape: Shape
     dtype: DType
+    layout: Layout
     buffer: int
 
 
 @dataclass(frozen=True)
-class Choice:
-    """A tile class: the kernel to launch if `condition`, on the launch parameters, holds."""
-
-    kernel: KernelSpec
-    condition: Int = 1
-
-
-@dataclass(frozen=True)
 class Launch:
-    """One kernel's turn. The first choice that applies is taken, and the last always does."""
+    """One kernel's turn, if its condition holds: a layer has one of these for each of its tile classes.
+
+    All but the kernel is written in the network's open sizes.
+    """
 
     label: str
-    choices: tuple[Choice, ...]
+    kernel: KernelSpec
+    condition: Int
     buffers: tuple[int, ...]
-    parameters: Shape  # written in the network's open sizes
+    parameters: Shape
     flops: Int  # of the direct algorithm
 
 
 @dataclass(frozen=True)
 class Program:
-    precision: Precision
+    precision: Precision | None  # None for an operator, which follows the types of its tensors
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     requirements: tuple[Requirement, ...]

@@ -13,7 +13,7 @@ from convolt.errors import ModelError
 from convolt.graph.core import Primitive, Requirement, Tensor, compute, describe
 from convolt.graph.primitives import Cast, Map
 from convolt.scalar.dtypes import DType
-from convolt.scalar.functions import FUNCTIONS
+from convolt.scalar.functions import FUNCTIONS, PREDICATES
 from convolt.scalar.index import Index, Int, Shape, equal, product, symbols
 
 #: A constant may grow to this many elements by folding; past it, only in proportion to what it is folded from.
@@ -30,21 +30,32 @@ def constant(value: ArrayLike, dtype: DType | None = None) -> Tensor:
     return Tensor(array.shape, DType.of(array.dtype), value=array)
 
 
-def elementwise(function: str, x: Tensor, *others: Tensor | float) -> Tensor:
-    """One of `convolt.scalar.functions.FUNCTIONS`. The operands share a type, and broadcast as in NumPy."""
+def elementwise(function: str, *operands: Tensor | float) -> Tensor:
+    """One of `convolt.scalar.functions.FUNCTIONS`. The operands broadcast as in NumPy, and share a type.
+
+    Predicates give booleans, and the first operand of "where" is one.
+    """
     assert function in FUNCTIONS, function
-    inputs = [x, *(each if isinstance(each, Tensor) else constant(each, x.dtype) for each in others)]
-    if any(each.dtype is not x.dtype for each in inputs):
+    conditions = function == "where"
+    dtype = next((each.dtype for each in operands[conditions:] if isinstance(each, Tensor)), DType.F32)
+    inputs = [each if isinstance(each, Tensor) else constant(each, dtype) for each in operands]
+    if any(each.dtype is not dtype for each in inputs[conditions:]):
         raise ModelError(f"its operands have different types ({', '.join(each.dtype.value for each in inputs)})")
-    rank = max(each.rank for each in inputs)
-    axes = zip(*((1,) * (rank - each.rank) + each.shape for each in inputs), strict=True)
-    shape, conditions = [], []
-    for sizes in axes:
-        stretched = sorted((size for size in sizes if size != 1), key=lambda size: isinstance(size, Index)) or [1]
-        shape.append(stretched[0])
-        conditions += [equal(size, stretched[0]) for size in stretched]
+    shape, fits = broadcast_shape([each.shape for each in inputs])
     mismatch = f"the operands of {function} differ in shape ({' and '.join(describe(each.shape) for each in inputs)})"
-    return make(Map(function), inputs, tuple(shape), x.dtype, [(each, mismatch) for each in conditions])
+    return make(
+        Map(function), inputs, shape, DType.BOOL if FUNCTIONS[function] in PREDICATES else dtype, [(fits, mismatch)]
+    )
+
+
+def broadcast_shape(shapes: Sequence[Shape]) -> tuple[Shape, Int]:
+    """The shape that they broadcast to, and the condition that they do. An open size is never stretched."""
+    rank, result, fits = max(map(len, shapes)), list[Int](), product(())
+    for sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
+        stretched = sorted((size for size in sizes if size != 1), key=lambda size: isinstance(size, Index)) or [1]
+        result.append(stretched[0])
+        fits &= product(equal(size, stretched[0]) for size in stretched)
+    return tuple(result), fits
 
 
 def cast(x: Tensor, dtype: DType) -> Tensor:

@@ -6,8 +6,9 @@ from convolt.errors import ModelError
 from convolt.graph.build import elementwise, make
 from convolt.graph.core import Tensor, describe
 from convolt.graph.movement import crop, depth_to_space, reindex, reshape
-from convolt.graph.primitives import Conv, Reindex, Window, positions
-from convolt.scalar.index import Int, equal, product, unravel
+from convolt.graph.primitives import Conv, Depthwise, Reindex, Window, positions
+from convolt.scalar.dtypes import DType
+from convolt.scalar.index import Int, alignment, bounds, equal, known, product, symbols, unravel
 
 
 def conv(
@@ -17,16 +18,24 @@ def conv(
     stride: Sequence[int] | None = None,
     padding: Sequence[tuple[int, int]] | None = None,
     dilation: Sequence[int] | None = None,
-    groups: int = 1,
+    groups: Int = 1,
+    dtype: DType | None = None,
 ) -> Tensor:
-    """`weights` is [out, in // groups, *taps]. `padding` is zeros, (before, after) for each axis."""
+    """`weights` is [out, in // groups, *taps]. `padding` is zeros, (before, after) for each axis.
+
+    The result is of `dtype`, or else of the type of `x`. `groups` may be open only if each has one input channel.
+    """
     windows = _windows(x, weights, stride, padding, dilation, groups)
     shape = (x.shape[0], weights.shape[0], *(w.outputs(size) for w, size in zip(windows, x.shape[2:], strict=True)))
     needs = [
         _takes(x, weights.shape[1] * groups),
         (product(size >= 1 for size in shape[2:]), "it is too small, so that a convolution has nothing left to give"),
     ]
-    return _biased(make(Conv(windows, groups), [x, weights], shape, x.dtype, needs), bias)
+    if weights.shape[1] == 1 and groups != 1:
+        op: Conv = Depthwise(windows, multiplier=_share(weights.shape[0], groups))
+    else:
+        op = Conv(windows, *known([groups]))
+    return _biased(make(op, [x, weights], shape, dtype or x.dtype, needs), bias)
 
 
 def conv_transpose(
@@ -37,7 +46,8 @@ def conv_transpose(
     padding: Sequence[tuple[int, int]] | None = None,
     output_padding: Sequence[int] | None = None,
     dilation: Sequence[int] | None = None,
-    groups: int = 1,
+    groups: Int = 1,
+    dtype: DType | None = None,
 ) -> Tensor:
     """`weights` is [in, out // groups, *taps]. `padding` is what is cut from the full result.
 
@@ -56,6 +66,7 @@ def conv_transpose(
         padding=[(window.before, window.after) for window in plain],
         dilation=[window.dilation for window in plain],
         groups=groups,
+        dtype=dtype,
     )
     full = depth_to_space(phases, [window.stride for window in windows])
     sizes = [
@@ -74,8 +85,8 @@ def _phase_window(window: Window, extra: int) -> Window:
     return Window(size, 1, dilation, before, after=(window.reach - 1 - window.after + extra) // window.stride)
 
 
-def _phase_weights(weights: Tensor, windows: Sequence[Window], plain: Sequence[Window], groups: int) -> Tensor:
-    per_group, outputs = weights.shape[0] // groups, weights.shape[1]
+def _phase_weights(weights: Tensor, windows: Sequence[Window], plain: Sequence[Window], groups: Int) -> Tensor:
+    per_group, outputs = _share(weights.shape[0], groups), weights.shape[1]
     phases = (groups, outputs, *(window.stride for window in windows))
     shape = (product(phases), per_group, *(window.size for window in plain))
     channel, source_channel, *taps = positions(shape)
@@ -95,20 +106,27 @@ def _windows(
     stride: Sequence[int] | None,
     padding: Sequence[tuple[int, int]] | None,
     dilation: Sequence[int] | None,
-    groups: int,
+    groups: Int,
 ) -> tuple[Window, ...]:
     taps = [size for size in weights.shape[2:] if isinstance(size, int)]
-    if x.rank not in (3, 4, 5) or len(taps) != x.rank - 2 or not all(isinstance(n, int) and n for n in weights.shape):
+    if x.rank not in (3, 4, 5) or len(taps) != x.rank - 2 or symbols(weights.shape[1]) or 0 in weights.shape:
         raise ModelError(f"weights of shape {describe(weights.shape)} do not suit an input of {describe(x.shape)}")
-    if not x.dtype.is_float or weights.dtype is not x.dtype:
-        raise ModelError(f"input of {x.dtype.value} and weights of {weights.dtype.value} are not floats of one type")
-    if groups < 1 or weights.shape[0] % groups != 0:
-        raise ModelError(f"{weights.shape[0]} channels cannot be split into {groups} groups")
+    if weights.dtype is not x.dtype or x.dtype is DType.BOOL:
+        raise ModelError(f"input of {x.dtype.value} and weights of {weights.dtype.value} are not numbers of one type")
+    _share(weights.shape[0], groups)
     stride, dilation, padding = stride or [1] * len(taps), dilation or [1] * len(taps), padding or [(0, 0)] * len(taps)
     if {len(stride), len(dilation), len(padding)} != {len(taps)} or min(*stride, *dilation) < 1:
         given = f"stride {list(stride)}, dilation {list(dilation)} and padding {list(padding)}"
         raise ModelError(f"{given} do not suit {len(taps)} spatial axes")
     return tuple(Window(n, s, d, *pads) for n, s, d, pads in zip(taps, stride, dilation, padding, strict=True))
+
+
+def _share(channels: Int, groups: Int) -> int:
+    """The channels in each group."""
+    share = alignment(channels) // max(alignment(groups), 1)
+    if share * groups != channels or bounds(groups)[0] < 1:
+        raise ModelError(f"{describe((channels,))[1:-1]} channels cannot be split into {groups} groups")
+    return share
 
 
 def _takes(x: Tensor, channels: Int) -> tuple[Int, str]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from convolt.errors import InputError
 from convolt.scalar.dtypes import Array, DType
-from convolt.scalar.index import Index, Int, Shape, substitute, symbol, symbols
+from convolt.scalar.index import Index, Int, Shape, Symbol, alignment, substitute, symbol, symbols
 
 
 class Primitive(ABC):
@@ -77,8 +77,18 @@ class Graph:
 
 
 def open_size(number: int) -> Int:
-    """A size that is known only once the model is called. Each axis of an input is a number or one of these."""
+    """A size that is known only once the model is called. An input's axis is a number, or a multiple of one."""
     return symbol(f"n{number}", low=1)
+
+
+def size_values(values: Sequence[int]) -> dict[str, int]:
+    """The substitution that gives the open sizes their `values`."""
+    return {f"n{number}": value for number, value in enumerate(values)}
+
+
+def open_sizes(*expressions: Int) -> list[Symbol]:
+    """Those in `expressions`, whose other symbols are positions."""
+    return sorted((each for each in symbols(*expressions) if each.name.startswith("n")), key=repr)
 
 
 def compute(tensor: Tensor, inputs: Sequence[Array], sizes: Mapping[str, int]) -> Array:
@@ -109,7 +119,7 @@ def bind_sizes(
     for name, shape in declared.items():
         for size, actual in zip(shape, given[name], strict=False):
             for unknown in symbols(size):
-                sizes.setdefault(unknown.name, actual)
+                sizes.setdefault(unknown.name, actual // alignment(size))
         if (expected := tuple(substitute(size, sizes) for size in shape)) != given[name]:
             wanted = describe(expected if len(shape) == len(given[name]) else shape)
             raise InputError(f'input "{name}" has shape {describe(given[name])}, but the model takes {wanted}')

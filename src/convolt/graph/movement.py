@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 from convolt.errors import ModelError
 from convolt.graph.build import constant, make
 from convolt.graph.core import Tensor, describe
-from convolt.graph.primitives import Reindex, positions
+from convolt.graph.primitives import Reindex, broadcast_index, positions
 from convolt.scalar.index import Int, Shape, equal, inside, maximum, minimum, product, ravel, unravel
 
 PadMode: TypeAlias = Literal["constant", "replicate", "reflect"]
@@ -87,6 +87,10 @@ def pad(x: Tensor, amounts: Sequence[tuple[int, int]], mode: PadMode = "constant
     return reindex(x, shape, Reindex(tuple(source), valid), constant(value, x.dtype), needs)
 
 
+def broadcast(x: Tensor, shape: Shape) -> Tensor:
+    return x if shape == x.shape else reindex(x, shape, Reindex(broadcast_index(positions(shape), x.shape)))
+
+
 def repeat(x: Tensor, counts: Sequence[int]) -> Tensor:
     """Each element `counts[axis]` times along each axis: nearest-neighbour enlargement."""
     shape = tuple(size * count for size, count in zip(x.shape, counts, strict=True))
@@ -99,8 +103,10 @@ def depth_to_space(x: Tensor, blocks: Sequence[int], channels_first: bool = True
     The old channel counts (channel, *place in block), as in PyTorch's pixel shuffle, or else (*place, channel).
     """
     batch, depth, *space = x.shape
-    if x.rank != len(blocks) + 2 or depth % product(blocks) != 0:
-        raise ModelError(f"a tensor of shape {describe(x.shape)} cannot be spread over blocks of {tuple(blocks)}")
+    mismatch = f"a tensor of shape {describe(x.shape)} cannot be spread over blocks of {tuple(blocks)}"
+    fits = min(blocks) > 0 and x.rank == len(blocks) + 2 and equal(depth % product(blocks), 0)
+    if fits == 0:
+        raise ModelError(mismatch)
     channels = depth // product(blocks)
     shape = (batch, channels, *(size * block for size, block in zip(space, blocks, strict=True)))
     parts = (channels, *blocks) if channels_first else (*blocks, channels)
@@ -114,10 +120,11 @@ def depth_to_space(x: Tensor, blocks: Sequence[int], channels_first: bool = True
     digits = unravel(old_channel, parts)
     channel, *place = digits if channels_first else (digits[-1], *digits[:-1])
     target = (n, channel, *(i * block + j for i, block, j in zip(pixel, blocks, place, strict=True)))
-    return reindex(x, shape, Reindex(source, target=target))
+    return reindex(x, shape, Reindex(source, target=target), needs=[(fits, mismatch)])
 
 
 def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
+    parts = [x for x in parts if x.shape[axis : axis + 1] != (0,)] or parts
     first = parts[0]
     mismatch = f"tensors of shapes {', '.join(describe(x.shape) for x in parts)} cannot be joined along axis {axis}"
     if any(x.rank != first.rank or x.dtype is not first.dtype for x in parts):

@@ -40,20 +40,38 @@ class Conv(Primitive):
     """Cross-correlation of `x[batch, channel, *space]` with `weights[out, channel in group, *taps]`."""
 
     windows: tuple[Window, ...]
-    groups: int
+    groups: int = 1
 
     def compute(self, inputs: Sequence[Array], shape: tuple[int, ...], sizes: Mapping[str, int]) -> Array:
         x, weights = (array.astype(np.float64) for array in inputs)
         x = np.pad(x, [(0, 0), (0, 0), *((max(w.before, 0), max(w.after, 0)) for w in self.windows)])
-        weights = weights.reshape(self.groups, shape[1] // self.groups, weights.shape[1], -1)
-        total = np.zeros((shape[0], self.groups, weights.shape[1], int(np.prod(shape[2:]))))
+        groups = x.shape[1] // weights.shape[1]
+        weights = weights.reshape(groups, shape[1] // groups, weights.shape[1], -1)
+        total = np.zeros((shape[0], groups, weights.shape[1], int(np.prod(shape[2:]))))
         for number, taps in enumerate(itertools.product(*(range(window.size) for window in self.windows))):
             seen = x
             for axis, (window, tap) in enumerate(zip(self.windows, taps, strict=True), start=2):
                 first = tap * window.dilation + max(-window.before, 0)
                 seen = seen.take(first + window.stride * np.arange(shape[axis]), axis)
-            total += weights[..., number].copy() @ seen.reshape(shape[0], self.groups, weights.shape[2], -1)
+            total += weights[..., number].copy() @ seen.reshape(shape[0], groups, weights.shape[2], -1)
         return total.reshape(shape)
+
+
+@dataclass(frozen=True)
+class Depthwise(Conv):
+    """A convolution with one group for each input channel, however many there are, of `multiplier` outputs."""
+
+    multiplier: int = 1
+
+
+@dataclass(frozen=True)
+class MatMul(Primitive):
+    """`a[*batch, M, K] @ b[..., K, N]`, where the batch of `b` broadcasts. `sums` may allow narrower sums."""
+
+    sums: DType | None = None
+
+    def compute(self, inputs: Sequence[Array], shape: tuple[int, ...], sizes: Mapping[str, int]) -> Array:
+        return np.asarray(inputs[0].astype(np.float64) @ inputs[1].astype(np.float64))
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 
 from convolt.graph.primitives import move, positions
 from convolt.kernels.formula import Apply, Choose, Convert, Formula, Given, Literal, Read, Sink, Source
-from convolt.kernels.layout import CHANNELS, Operand
-from convolt.lang import Kernel, Value, lane_count, select
+from convolt.kernels.layout import Blocked, Operand, is_image
+from convolt.lang import Kernel, Value, lane_count, lanes, select
+from convolt.scalar.dtypes import DType
 from convolt.scalar.functions import FUNCTIONS
 from convolt.scalar.index import Int, Shape, inside, symbols
 
@@ -45,7 +46,11 @@ class Output:
         is_kept &= element.guard(operand, sink.index, every_axis=True)
         if is_kept != 0:
             result = element.evaluate(sink.formula, value)
-            self._k.buffer(operand.slot, operand.dtype).store(operand.offset(place), result, is_kept)
+            operand.open(self._k).store(operand.offset(place), result, is_kept)
+
+    def finish(self, index: Sequence[Int], value: Value) -> Value:
+        """Only the epilogue, for a schedule that writes the result by other means."""
+        return _Element(self._k, self.shape, index, 1).evaluate(self._sink.formula, value)
 
 
 class _Element:
@@ -83,8 +88,9 @@ class _Element:
         """
         used, condition = symbols(*place), self._where
         for position, i, size in zip(positions(self._shape), self._index, self._shape, strict=True):
-            if operand.layout.block > 1 and position == place[CHANNELS] != 0 and size == operand.shape[CHANNELS]:
-                size = operand.layout.padded(operand.shape)[CHANNELS]
+            for axis, (own, padded) in enumerate(zip(operand.shape, operand.layout.padded(operand.shape), strict=True)):
+                if position == place[axis] != 0 and size == own:
+                    size = padded
             if every_axis or symbols(position) & used:
                 condition &= inside([i], [size])
         return condition
@@ -92,5 +98,34 @@ class _Element:
     def _read(self, read: Read) -> Value:
         operand = read.operand
         *place, is_wanted = move((*read.index, read.where), self._index)
-        buffer = self._k.buffer(operand.slot, operand.dtype, is_constant=True)
-        return buffer.load(operand.offset(place), is_wanted & self.guard(operand, read.index))
+        buffer = operand.open(self._k, is_constant=True)
+        value = buffer.load(operand.offset(place), is_wanted & self.guard(operand, read.index))
+        return value.astype(DType.BOOL) if operand.dtype is DType.BOOL else value
+
+
+def contiguous_axis(tensor: Source | Sink, length: int = 2) -> int | None:
+    """The axis, if any, along which the first `length` elements are neighbours in the tensor's chief operand."""
+    reads = [(step.operand, step.index) for step in tensor.formula if isinstance(step, Read)]
+    accesses = [(tensor.operand, tensor.index)] if isinstance(tensor, Sink) else reads
+    if not accesses:
+        return None
+    operand, index = max(accesses, key=lambda access: len(symbols(*access[1])))
+    if isinstance(operand.layout, Blocked) and operand.layout.image_width and index == positions(tensor.shape):
+        return operand.layout.axis  # even if it has one element, which says nothing by its offsets
+    zeros = [0] * len(tensor.shape)
+    start = operand.offset(move(index, zeros))
+    for axis in reversed(range(len(zeros))):
+        if operand.offset(move(index, [*zeros[:axis], lanes(length), *zeros[axis + 1 :]])) - start == lanes(length):
+            return axis
+    return None
+
+
+def plain_strides(tensor: Source | Sink) -> tuple[Operand, Shape] | None:
+    """If all of `tensor` lies as a strided view at the start of a buffer: that operand, and each axis's stride."""
+    access = tensor if isinstance(tensor, Sink) else tensor.formula[0] if len(tensor.formula) == 1 else None
+    if not isinstance(access, Sink | Read) or access.where != 1 or is_image(access.operand.layout):
+        return None
+    here, offset = positions(tensor.shape), access.operand.offset(access.index)
+    strides = tuple(move([offset], [int(i == axis) for i in range(len(here))])[0] for axis in range(len(here)))
+    is_linear = offset == sum(i * stride for i, stride in zip(here, strides, strict=True))
+    return (access.operand, strides) if is_linear else None

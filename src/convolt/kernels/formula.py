@@ -21,6 +21,7 @@ class Given:
 class Literal:
     value: float
     dtype: DType
+    is_negative: bool  # so that the two zeros differ
 
 
 @dataclass(frozen=True)

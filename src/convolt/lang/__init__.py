@@ -3,7 +3,7 @@
 from convolt.lang.buffer import Buffer, lane_count, lanes
 from convolt.lang.kernel import Kernel, parameter, parameter_values
 from convolt.lang.matrix import FragmentLayout, MatrixUnit, Role
-from convolt.lang.value import Value, Variable, concatenate, fma, select
+from convolt.lang.value import Value, Variable, concatenate, fma, select, shuffle
 
 __all__ = [
     "Buffer",
@@ -20,4 +20,5 @@ __all__ = [
     "parameter",
     "parameter_values",
     "select",
+    "shuffle",
 ]

@@ -15,7 +15,7 @@ from convolt.lang.kernel import Kernel
 from convolt.lang.matrix import FragmentLayout
 from convolt.lang.value import Value, Variable
 from convolt.scalar.dtypes import DType
-from convolt.scalar.index import Int, Shape
+from convolt.scalar.index import Int, Shape, alignment, bounds
 
 WARPGROUP = 128
 #: The rows of one product, the depth of its sum, and the elements in a swizzled row of 128 bytes.
@@ -54,6 +54,23 @@ class TensorMap:
     strides: Shape  # of all axes but the first
     box: tuple[int, ...]
     is_swizzled: bool  # then a row of the box is `ROW` elements
+
+    @staticmethod
+    def over(
+        slot: int,
+        dtype: DType,
+        shape: Shape,
+        strides: Shape,
+        axes: Sequence[int],
+        box: tuple[int, ...],
+        is_swizzled: bool,
+    ) -> TensorMap | None:
+        """The map of a tensor's `axes`, if the copy engine can follow their strides."""
+        first, *others = (strides[axis] for axis in axes)
+        are_aligned = all(bounds(stride)[0] > 0 and alignment(stride * dtype.size) % 16 == 0 for stride in others)
+        if first != 1 or not are_aligned or len(axes) > 5:
+            return None
+        return TensorMap(slot, dtype, tuple(shape[axis] for axis in axes), tuple(others), box, is_swizzled)
 
 
 @dataclass(frozen=True)
@@ -97,6 +114,25 @@ class BulkCopy(ir.Op):
     corner: tuple[ir.Result, ...]
     target: ir.Address
     signal: ir.Address
+
+
+@dataclass(eq=False)
+class BulkStore(ir.Op):
+    """A copy out of shared memory, as a group of its own. What lies outside the tensor is dropped."""
+
+    map: TensorMap
+    corner: tuple[ir.Result, ...]
+    source: ir.Address
+
+
+@dataclass(eq=False)
+class AwaitStores(ir.Op):
+    pending: int
+
+
+@dataclass(eq=False)
+class WarpgroupBarrier(ir.Op):
+    warpgroup: ir.Result
 
 
 @dataclass(eq=False)
@@ -205,6 +241,20 @@ class Sums:
     def _describe(self, matrix: SharedMatrix) -> Descriptor:
         address = matrix.memory.address(matrix.start)
         return self._k.builder.emit(Descriptor(ir.INDEX, address, matrix.is_transposed, matrix.pitch))
+
+
+def start_store(k: Kernel, map: TensorMap, corner: Sequence[Int], source: Buffer, start: Int) -> None:
+    k.buffer(map.slot, map.dtype)
+    k.builder.emit(BulkStore(map, tuple(k.builder.index(i) for i in corner), source.address(start)))
+
+
+def await_stores(k: Kernel, pending: int) -> None:
+    """Until all but this thread's last `pending` stores have read their shared memory."""
+    k.builder.emit(AwaitStores(pending))
+
+
+def warpgroup_barrier(k: Kernel) -> None:
+    k.builder.emit(WarpgroupBarrier(k.builder.index(k.thread // WARPGROUP)))
 
 
 def publish_shared(k: Kernel) -> None:

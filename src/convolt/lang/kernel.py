@@ -18,7 +18,7 @@ from convolt.lang.matrix import MatrixUnit, Role
 from convolt.lang.texture import Texture
 from convolt.lang.value import Value, Variable, concatenate, constant
 from convolt.scalar.dtypes import DType
-from convolt.scalar.index import Index, Int, Shape, position, product, symbol, unravel
+from convolt.scalar.index import UNBOUNDED, Index, Int, Shape, position, product, symbol, unravel
 
 
 def parameter(number: int) -> Int:
@@ -26,7 +26,7 @@ def parameter(number: int) -> Int:
     return symbol(f"size{number}", low=1)
 
 
-def parameter_values(values: Sequence[int]) -> dict[str, int]:
+def parameter_values(values: Sequence[Int]) -> dict[str, Int]:
     """The substitution that gives the parameters their `values`."""
     return {f"size{number}": value for number, value in enumerate(values)}
 
@@ -65,6 +65,12 @@ class Kernel:
         """The index of element `number`, which must exist. Each part gets a name, which keeps addresses short."""
         place = unravel(number, shape)
         return tuple(self._named(self.builder.index(i), size) for i, size in zip(place, shape, strict=True))
+
+    def let(self, index: Int, low: int = -UNBOUNDED) -> Int:
+        """`index` under a name of its own, which keeps the expressions short that are built on it."""
+        name = f"v{next(self._numbers)}"
+        self.builder.bind(name, self.builder.index(index))
+        return symbol(name, low)
 
     # Memory
 

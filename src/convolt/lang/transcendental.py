@@ -58,7 +58,7 @@ def log(x: Value) -> Value:
 def _reduce(x: Value) -> tuple[Value, Value]:
     """`n` and `t` such that `exp(x) = (1 + t) * 2**n`. Past the bounds, the result is zero or infinite anyway."""
     x = _where(x < -104, -104, _where(x > 89, 89, x))
-    whole: Any = np.rint(x * (1 / math.log(2)))  # type: ignore[call-overload]
+    whole: Any = np.rint(x * (1 / math.log(2)))
     r = whole.fma(-_LN2_LOW, whole.fma(-_LN2_HIGH, x))
     return _where(x == x, whole, 0), r * _polynomial(r, [1 / math.factorial(n) for n in range(1, 8)])
 

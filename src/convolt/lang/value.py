@@ -43,7 +43,7 @@ class Value:
 
     def __getitem__(self, lanes: int | slice) -> Value:
         chosen = range(len(self))[lanes]
-        return _shuffle([(self, lane) for lane in (chosen if isinstance(chosen, range) else [chosen])])
+        return shuffle([(self, lane) for lane in (chosen if isinstance(chosen, range) else [chosen])])
 
     __add__, __radd__ = _operator(Primitive.ADD), _operator(Primitive.ADD, reflected=True)
     __sub__, __rsub__ = _operator(Primitive.SUBTRACT), _operator(Primitive.SUBTRACT, reflected=True)
@@ -97,7 +97,7 @@ class Value:
     def broadcast(self, lanes: int) -> Value:
         if len(self) not in (1, lanes):
             raise ValueError(f"a vector of {len(self)} lanes meets one of {lanes}")
-        return self if len(self) == lanes else _shuffle([(self, 0)] * lanes)
+        return self if len(self) == lanes else shuffle([(self, 0)] * lanes)
 
     def fma(self, factor: Operand, addend: Operand) -> Value:
         return _compute(Primitive.FMA, self, factor, addend)
@@ -157,12 +157,14 @@ def select(condition: Value, a: Operand, b: Operand) -> Value:
 
 
 def concatenate(parts: Sequence[Value]) -> Value:
-    return _shuffle([(part, lane) for part in parts for lane in range(len(part))])
+    return shuffle([(part, lane) for part in parts for lane in range(len(part))])
 
 
-def _shuffle(sources: Sequence[tuple[Value, int]]) -> Value:
-    first = sources[0][0]
-    origins = tuple(v.op.sources[lane] if isinstance(v.op, ir.Shuffle) else (v.op, lane) for v, lane in sources)
+def shuffle(sources: Sequence[tuple[Value, int]]) -> Value:
+    """A vector gathered from (value, lane) pairs. It looks through earlier shuffles where that leaves fewer sources."""
+    first, direct = sources[0][0], tuple((value.op, lane) for value, lane in sources)
+    through = tuple(op.sources[lane] if isinstance(op, ir.Shuffle) else (op, lane) for op, lane in direct)
+    origins = min(through, direct, key=lambda pairs: len({op for op, _ in pairs}))
     op = origins[0][0]
     if origins == tuple((op, lane) for lane in range(op.type.lanes)):
         return Value(first.builder, op)

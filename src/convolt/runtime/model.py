@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from convolt.backends.discovery import open_device
 from convolt.compiler.program import Port, Precision
@@ -17,8 +16,12 @@ from convolt.errors import Error, InputError
 from convolt.formats.network import Network
 from convolt.graph.build import placeholder
 from convolt.graph.core import Graph, open_size
+from convolt.kernels.layout import ROW_MAJOR
+from convolt.runtime.array import DeviceArray
 from convolt.runtime.engine import Engine
 from convolt.runtime.model_file import ModelFile
+from convolt.runtime.placement import ArrayLike, Placement
+from convolt.runtime.transfer import place, row_major, to_host
 from convolt.scalar.dtypes import Array
 from convolt.scalar.index import symbols
 
@@ -33,7 +36,10 @@ class TensorInfo:
 
 
 class Model:
-    """A network that is compiled for one device. Calls take and give NumPy arrays; threads may share it."""
+    """A network that is compiled for one device. Threads may share it.
+
+    Host arrays give host arrays back. If any input is on the device, so are the outputs, and the call does not wait.
+    """
 
     def __init__(self, engine: Engine) -> None:
         self._engine: Engine | None = engine
@@ -44,20 +50,22 @@ class Model:
 
     def __call__(self, *inputs: ArrayLike) -> Any:
         """The output for `inputs`, which are in the order of `self.inputs`; a tuple if there are several outputs."""
-        outputs = self._open().run(self._arrays(inputs))
+        outputs = self._run(inputs)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
-    def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
+    def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Any]:
         """The outputs by name, for the inputs by name."""
         names = [each.name for each in self.inputs]
         if set(inputs) != set(names):
             raise InputError(f"the model's inputs are {names}, not {list(inputs)}")
-        outputs = self._open().run(self._arrays([inputs[name] for name in names]))
+        outputs = self._run([inputs[name] for name in names])
         return {info.name: array for info, array in zip(self.outputs, outputs, strict=True)}
 
     def profile(self, *inputs: ArrayLike) -> list[KernelTime]:
         """Run once, and say how long each kernel took on the device."""
-        timed = self._open().profile(self._arrays(inputs))
+        placement, arrays = self._take(inputs)
+        with placement.ordered():
+            timed = self._open().profile(self._place(arrays))
         return [KernelTime(each.launch.label, seconds, each.flops, each.nbytes) for each, seconds in timed]
 
     def close(self) -> None:
@@ -79,10 +87,23 @@ class Model:
             raise Error("the model is closed; load it again")
         return self._engine
 
-    def _arrays(self, inputs: Sequence[ArrayLike]) -> list[Array]:
+    def _run(self, inputs: Sequence[ArrayLike]) -> Sequence[DeviceArray | Array]:
+        placement, arrays = self._take(inputs)
+        with placement.ordered():
+            outputs = self._open().launch(self._place(arrays))
+            return outputs if placement.is_on_device else [to_host(each) for each in outputs]
+
+    def _take(self, inputs: Sequence[ArrayLike]) -> tuple[Placement, list[DeviceArray | Array]]:
         if len(inputs) != len(self.inputs):
             raise InputError(f"the model takes the inputs {[x.name for x in self.inputs]}, but got {len(inputs)}")
-        return [_as_input(value, info) for value, info in zip(inputs, self.inputs, strict=True)]
+        placement = Placement(self._open().device, "the model is on")
+        return placement, [
+            _as_input(placement.take(x, info.name), info) for x, info in zip(inputs, self.inputs, strict=True)
+        ]
+
+    def _place(self, arrays: Sequence[DeviceArray | Array]) -> list[DeviceArray]:
+        device = self._open().device
+        return [row_major(x) if isinstance(x, DeviceArray) else place(x, device, ROW_MAJOR) for x in arrays]
 
 
 @dataclass(frozen=True)
@@ -107,6 +128,8 @@ def load(
     of the file's weights. `input_shapes` replaces the shapes that the file declares, by name, and None in one leaves
     that size open. `outputs` names the tensors to give in place of the model's own. `threads` concerns only the CPU.
     """
+    if not isinstance(input_shapes, Mapping | None):
+        raise InputError(f"input_shapes must be a dict from names to shapes, not {input_shapes!r}")
     shapes = {name: _checked_shape(name, shape) for name, shape in (input_shapes or {}).items()}
     names = [outputs] if isinstance(outputs, str) else list(outputs or [])
     if threads is not None and (not isinstance(threads, int) or threads < 1):
@@ -127,7 +150,9 @@ def _graph(network: Network, shapes: Mapping[str, Sequence[int | None]], outputs
 
 
 def _checked_shape(name: str, shape: Sequence[int | None]) -> tuple[int | None, ...]:
-    if not all(size is None or (isinstance(size, int | np.integer) and size > 0) for size in shape):
+    if not isinstance(shape, Iterable) or not all(
+        size is None or (isinstance(size, int | np.integer) and size > 0) for size in shape
+    ):
         raise InputError(f'input_shapes gives "{name}" the shape {shape}, but a size is a positive number or None')
     return tuple(size and int(size) for size in shape)
 
@@ -136,12 +161,10 @@ def _describe(port: Port) -> TensorInfo:
     return TensorInfo(port.name, tuple(n if isinstance(n, int) else None for n in port.shape), port.dtype.numpy)
 
 
-def _as_input(value: ArrayLike, info: TensorInfo) -> Array:
-    """Floats of any width are converted. Integers for floats are refused: they are mostly pixels that need scaling."""
-    try:
-        array = np.asarray(value)
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise InputError(f'input "{info.name}" is not an array ({error})') from None
-    if array.dtype != info.dtype and not array.dtype.kind == info.dtype.kind == "f":
+def _as_input(array: DeviceArray | Array, info: TensorInfo) -> DeviceArray | Array:
+    """Host floats of any width are converted. Integers for floats are refused: most are pixels that need scaling."""
+    if array.dtype == info.dtype:
+        return array
+    if isinstance(array, DeviceArray) or not array.dtype.kind == info.dtype.kind == "f":
         raise InputError(f'input "{info.name}" is of {array.dtype}, but the model takes {info.dtype}')
-    return array.astype(info.dtype, copy=False)
+    return array.astype(info.dtype)

@@ -7,14 +7,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
+from convolt import archive
 from convolt.backends.device import Device
-from convolt.compiler.lowering import compile_graph
+from convolt.compiler.lowering import compile_graph, native_precision
 from convolt.compiler.program import Precision, Program
 from convolt.errors import InputError, ModelError
 from convolt.formats import read_network
 from convolt.formats.network import Network, blaming
 from convolt.graph.core import Graph
-from convolt import archive
 from convolt.runtime import cache
 
 #: Protocol buffers, and so ONNX files, end here too. Larger weights go into files beside the model.
@@ -56,9 +56,14 @@ class ModelFile:
         """The program for the graph that `build` makes, which must depend on nothing but the network and `key`."""
         if precision not in (None, "fp32", "fp16"):
             raise InputError(f'precision {precision!r} is not known ("fp32" and "fp16" are)')
+
+        def compile_network(network: Network) -> Program:
+            graph = build(network)
+            return compile_graph(graph, device.machine, device.limits, precision or native_precision(graph))
+
         return self.derive(
             f"program {key} {device.fingerprint} {device.limits} {precision}",
-            lambda network: compile_graph(build(network), device.machine, device.limits, precision),
+            compile_network,
         )
 
     @cached_property

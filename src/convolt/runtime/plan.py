@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from convolt.backends.device import Limits
@@ -10,7 +10,6 @@ from convolt.compiler.memory import MemoryPlan, plan_memory
 from convolt.compiler.program import Launch, Program
 from convolt.errors import DeviceError
 from convolt.graph.core import bind_sizes
-from convolt.kernels.spec import KernelSpec
 from convolt.lang import parameter_values
 from convolt.scalar.index import product, substitute
 
@@ -18,7 +17,6 @@ from convolt.scalar.index import product, substitute
 @dataclass(frozen=True)
 class SizedLaunch:
     launch: Launch
-    kernel: KernelSpec
     parameters: tuple[int, ...]
     workgroups: int
     flops: int
@@ -29,33 +27,33 @@ class SizedLaunch:
 class Plan:
     launches: tuple[SizedLaunch, ...]
     output_shapes: tuple[tuple[int, ...], ...]
-    nbytes: tuple[int, ...]  # of each of the program's buffers
+    nbytes: Mapping[int, int]  # of each buffer that it uses
     arena: MemoryPlan  # of those that are neither ports nor constants
 
 
 def make_plan(program: Program, shapes: Mapping[str, tuple[int, ...]], limits: Limits) -> Plan:
     """Raises an `InputError` if the model cannot take `shapes`, and a `DeviceError` if the device cannot."""
     sizes = bind_sizes({port.name: port.shape for port in program.inputs}, shapes, program.requirements)
-    elements = [substitute(buffer.elements, sizes) for buffer in program.buffers]
-    nbytes = [count * buffer.dtype.size for count, buffer in zip(elements, program.buffers, strict=True)]
-    if max(nbytes) > limits.span_bytes or max(elements) > limits.span_elements:
-        needed, most = (f"{n / 2**20:,.0f} MiB" for n in (max(nbytes), min(limits.span_bytes, max(nbytes) - 1)))
-        raise DeviceError(f"one tensor would take {needed}, and the device can address {most}; use a smaller input")
+    launches = [launch for launch in program.launches if substitute(launch.condition, sizes)]
     ports = {port.buffer for port in program.inputs + program.outputs}
-    temporaries = {i: nbytes[i] for i, buffer in enumerate(program.buffers) if buffer.value is None and i not in ports}
+    used = {number: program.buffers[number] for number in sorted(ports.union(*(each.buffers for each in launches)))}
+    elements = {number: substitute(buffer.elements, sizes) for number, buffer in used.items()}
+    nbytes = {number: elements[number] * buffer.dtype.size for number, buffer in used.items()}
+    if (largest := max(nbytes.values())) > limits.span_bytes or max(elements.values()) > limits.span_elements:
+        raise DeviceError(f"a tensor of {largest / 2**20:,.0f} MiB is too large for the device; use a smaller input")
+    temporaries = {i: nbytes[i] for i, buffer in used.items() if buffer.value is None and i not in ports}
     return Plan(
-        tuple(_size(launch, sizes, nbytes) for launch in program.launches),
+        tuple(_size(launch, sizes, nbytes) for launch in launches),
         tuple(tuple(substitute(size, sizes) for size in port.shape) for port in program.outputs),
-        tuple(nbytes),
-        plan_memory(temporaries, [launch.buffers for launch in program.launches], limits.allocation_bytes),
+        nbytes,
+        plan_memory(temporaries, [launch.buffers for launch in launches], limits.allocation_bytes),
     )
 
 
-def _size(launch: Launch, sizes: Mapping[str, int], nbytes: Sequence[int]) -> SizedLaunch:
+def _size(launch: Launch, sizes: Mapping[str, int], nbytes: Mapping[int, int]) -> SizedLaunch:
     parameters = tuple(substitute(size, sizes) for size in launch.parameters)
     values = parameter_values(parameters)
-    kernel = next(choice.kernel for choice in launch.choices if substitute(choice.condition, values))
-    workgroups = product(substitute(size, values) for size in kernel.grid)
+    workgroups = product(substitute(size, values) for size in launch.kernel.grid)
     assert isinstance(workgroups, int)
     touched = sum(nbytes[buffer] for buffer in launch.buffers)
-    return SizedLaunch(launch, kernel, parameters, workgroups, substitute(launch.flops, sizes), touched)
+    return SizedLaunch(launch, parameters, workgroups, substitute(launch.flops, sizes), touched)

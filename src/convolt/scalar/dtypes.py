@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import importlib
 from enum import Enum
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 
@@ -28,17 +29,16 @@ class DType(Enum):
     INDEX = "intp"
 
     @staticmethod
-    def of(dtype: DTypeLike) -> DType:
+    def of(dtype: np.dtype[Any]) -> DType:
         """The type that NumPy calls `dtype`; a ValueError if Convolt has none."""
-        return DType(np.dtype(dtype).name)
+        return _by_numpy_type(dtype)
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
         if self is DType.BF16:
-            import ml_dtypes
-
-            return np.dtype(ml_dtypes.bfloat16)
-        return np.dtype(self.value)
+            importlib.import_module("ml_dtypes")  # which teaches NumPy the name
+        dtype: np.dtype[Any] = np.dtype(self.value)
+        return dtype
 
     @cached_property
     def size(self) -> int:
@@ -61,5 +61,12 @@ class DType(Enum):
             return self
         return DType.F32 if self.is_float else DType.I32
 
+    __hash__ = object.__hash__  # Enum's own is written in Python, and types are keys on every call
+
     def __repr__(self) -> str:
         return self.name
+
+
+@cache
+def _by_numpy_type(dtype: Any) -> DType:
+    return DType(np.dtype(dtype).name)  # a name takes NumPy microseconds to spell

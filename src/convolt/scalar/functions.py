@@ -63,6 +63,6 @@ _ACTIVATIONS = (relu, leaky_relu, clamp, sigmoid, swish, hard_swish, elu, gelu, 
 
 #: Graphs and cached programs refer to a function by its name here.
 FUNCTIONS: dict[str, Callable[..., Number]] = {
-    function.__name__: function  # type: ignore[attr-defined, misc]
+    function.__name__: function
     for function in (*_ARITHMETIC, *_REAL, *_ACTIVATIONS, *PREDICATES, np.bitwise_and, np.bitwise_or, np.where)
 }

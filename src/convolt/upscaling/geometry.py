@@ -7,9 +7,9 @@ from typing import TypeAlias
 from convolt.errors import ModelError
 from convolt.formats.network import Network
 from convolt.graph.build import placeholder
-from convolt.graph.core import Tensor, describe, in_order, open_size
+from convolt.graph.core import Tensor, describe, in_order, open_size, size_values
 from convolt.graph.primitives import Conv, Reindex, at, broadcast_index
-from convolt.scalar.index import Int, bounds, split_constant, substitute, symbol
+from convolt.scalar.index import Int, bounds, split_constant, substitute, symbol, symbols
 
 #: The lowest and the highest index along each axis.
 Box: TypeAlias = list[tuple[int, int]]
@@ -36,10 +36,12 @@ def measure(network: Network) -> Geometry:
         raise ModelError(f"its input is {given}, but an upscaling model takes floats of (1, 1 or 3, height, width)")
     sides = open_size(0), open_size(1)
     y, *others = network.apply({name: placeholder((1, channels, *sides), declared.dtype)}).values()
+    if y.rank == 4 and not symbols(*y.shape[2:]):
+        raise ModelError("its graph fixes the size of its result, so it cannot take pictures of other sizes")
     if others or y.rank != 4 or y.shape[:2] != (1, channels) or not y.dtype.is_float:
         raise ModelError(f"it does not give one picture of {channels} channels, so it is not an upscaling model")
     growth, loss = split_constant(y.shape[2])
-    scale = max(substitute(growth, {"n0": 1, "n1": 1}), 1)
+    scale = max(substitute(growth, size_values([1, 1])), 1)
     margin = max(-loss // (2 * scale), 0)
     if y.shape[2:] != tuple(scale * (side - 2 * margin) for side in sides):
         raise ModelError("its output is not a whole multiple of its input, less an even margin, at every size")
@@ -48,7 +50,7 @@ def measure(network: Network) -> Geometry:
 
 def reach(picture: Tensor, result: Tensor, scale: int) -> int:
     """How many pixels away, in `picture`, a pixel can affect `result`. Both are (height, width, channels)."""
-    sizes, middle = {"n0": _PROBE, "n1": _PROBE}, _PROBE // 2
+    sizes, middle = size_values([_PROBE] * 2), _PROBE // 2
     block = (middle * scale, (middle + 1) * scale - 1)
     boxes = {result: [block, block, (0, bounds(result.shape[2])[1] - 1)]}
     for tensor in reversed(in_order([result])):

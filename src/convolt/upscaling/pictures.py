@@ -45,7 +45,9 @@ def read_picture(path: Path) -> Picture:
     except OSError as error:
         raise InputError(f"{path}: it cannot be read ({error.strerror})") from None
     except pyvips.Error:
-        raise InputError(f"{path}: it is not a picture in a known format, or its start is damaged") from None
+        raise InputError(
+            f"{path}: it is not a picture in PNG, JPEG, WebP, TIFF, GIF or AVIF, or its start is damaged"
+        ) from None
     if image.width * image.height > MAX_PIXELS:
         raise InputError(f"{path}: it has {image.width} x {image.height} pixels, and the most is {MAX_PIXELS:,} in all")
     if image.get_typeof("n-pages") and image.get("n-pages") > 1:
@@ -62,12 +64,17 @@ def read_picture(path: Path) -> Picture:
         raise InputError(f"{path}: it is damaged or cut short ({_cause(error)})") from None
 
 
-def check_destination(path: Path) -> None:
-    """Raise now, before any work, what `write_picture` would be sure to raise."""
+def check_destination(path: Path, source: Path | None = None) -> None:
+    """Raise now, before any work, what `write_picture` would be sure to raise, or if it would replace `source`."""
     if path.suffix.lower() not in _OPTIONS:
         raise InputError(f"{path}: the output's name must end in one of {', '.join(_OPTIONS)}")
-    if not path.parent.is_dir() or path.is_dir():
-        raise InputError(f"{path}: " + ("it is a folder" if path.is_dir() else f"there is no folder {path.parent}"))
+    try:
+        if not path.parent.is_dir() or path.is_dir():
+            raise InputError(f"{path}: " + ("it is a folder" if path.is_dir() else f"there is no folder {path.parent}"))
+        if source and path.exists() and source.exists() and path.samefile(source):
+            raise InputError(f"{path}: the result would replace the picture itself; give it another name")
+    except OSError as error:
+        raise InputError(f"{error.filename}: it cannot be used ({error.strerror})") from None
 
 
 def write_picture(path: Path, picture: Picture) -> None:

@@ -3,6 +3,7 @@
 import itertools
 import os
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,8 +11,10 @@ from convolt.backends.discovery import open_device
 from convolt.compiler.program import Precision
 from convolt.errors import DeviceError
 from convolt.formats.network import Network
+from convolt.kernels.layout import ROW_MAJOR
 from convolt.runtime.engine import Engine
 from convolt.runtime.model_file import ModelFile
+from convolt.runtime.transfer import place, to_host
 from convolt.scalar.dtypes import Array, DType
 from convolt.scalar.index import ceil_div
 from convolt.upscaling import geometry
@@ -37,12 +40,14 @@ class Upscaler:
         engine, overlap = self._engine(bands, DType.of(picture.dtype))
         down, across = self._tile_counts(engine, picture.shape, overlap)
         if down == across == 1:
-            return engine.run([picture])[0]
+            return _run(engine, picture)
         result = np.empty((height * scale, width * scale, bands), picture.dtype)
-        for rows, columns in itertools.product(_cuts(height, down, overlap), _cuts(width, across, overlap)):
-            (tile,) = engine.run([picture[rows[0], columns[0]]])
-            kept, place = (tuple(_scaled(axis[part], scale) for axis in (rows, columns)) for part in (1, 2))
-            result[place] = tile[kept]
+        for rows, columns in itertools.product(
+            _cuts(height, down, overlap, scale), _cuts(width, across, overlap, scale)
+        ):
+            result[rows.placed, columns.placed] = _run(engine, picture[rows.read, columns.read])[
+                rows.kept, columns.kept
+            ]
         return result
 
     def _engine(self, bands: int, dtype: DType) -> tuple[Engine, int]:
@@ -80,17 +85,23 @@ class Upscaler:
             counts[longer] += ceil_div(counts[longer], 4)
 
 
-def _cuts(size: int, count: int, overlap: int) -> Iterator[tuple[slice, slice, slice]]:
-    """For each tile along one axis: what it reads, which part of that it keeps, and where that part belongs.
+class _Cut(NamedTuple):
+    """One tile along one axis."""
 
-    All tiles read equally much, so that they share one plan.
-    """
+    read: slice  # of the picture
+    kept: slice  # of the tile's result
+    placed: slice  # of the whole result
+
+
+def _cuts(size: int, count: int, overlap: int, scale: int) -> Iterator[_Cut]:
+    """All tiles read equally much, so that they share one plan."""
     step = ceil_div(size, count)
     length = min(step + 2 * overlap, size)
     for start in range(0, size, step):
         stop, first = min(start + step, size), min(max(start - overlap, 0), size - length)
-        yield slice(first, first + length), slice(start - first, stop - first), slice(start, stop)
+        kept = slice((start - first) * scale, (stop - first) * scale)
+        yield _Cut(slice(first, first + length), kept, slice(start * scale, stop * scale))
 
 
-def _scaled(part: slice, scale: int) -> slice:
-    return slice(part.start * scale, part.stop * scale)
+def _run(engine: Engine, picture: Array) -> Array:
+    return to_host(*engine.launch([place(picture, engine.device, ROW_MAJOR)]))

@@ -57,7 +57,7 @@ class CpuRecording(Recording):
         return times
 
     def _run(self, table: Table, memories: Sequence[Memory]) -> None:
-        self._team.run(table, [memory.address for memory in cast(Sequence[Addressed], memories)])
+        self._team.run(table, cast(Sequence[Addressed], memories))
 
     def _tabulate(self, dispatches: Sequence[Dispatch]) -> Table:
         kernels = [cast(NativeKernel, dispatch.executable) for dispatch in dispatches]
@@ -72,7 +72,10 @@ class CpuRecording(Recording):
             (kernel.address, words.ctypes.data, dispatch.workgroups, -(-dispatch.workgroups // claims))
             for kernel, words, dispatch in zip(kernels, arguments, dispatches, strict=True)
         ]
-        return Table(np.array(rows, np.int64), max(kernel.scratch_bytes for kernel in kernels), (kernels, arguments))
+        most = max(dispatch.workgroups for dispatch in dispatches)
+        return Table(
+            np.array(rows, np.int64), most, max(kernel.scratch_bytes for kernel in kernels), (kernels, arguments)
+        )
 
 
 class CpuDevice(Device):

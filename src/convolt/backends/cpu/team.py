@@ -11,6 +11,7 @@ import queue
 import sys
 import threading
 import weakref
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -19,6 +20,7 @@ import numpy as np
 
 from convolt.backends.cpu import native
 from convolt.backends.cpu.memory import aligned_bytes
+from convolt.backends.device import Addressed
 from convolt.scalar.dtypes import Array
 
 _COUNTER_WORDS = 16  # "claimed" and "done" have a cache line each
@@ -85,6 +87,7 @@ exit:
 @dataclass(frozen=True)
 class Table:
     rows: Array  # int64, four to a command
+    most_workgroups: int
     scratch_bytes: int
     owns: object  # what the rows point to
 
@@ -94,6 +97,7 @@ class _Job:
     table: Table
     counters: Array
     addresses: Array
+    memories: Sequence[Addressed]  # a helper may still be at work when the caller has been interrupted
 
 
 class Team:
@@ -103,15 +107,18 @@ class Team:
         self._process = 0
         self._lock = threading.Lock()
 
-    def run(self, table: Table, addresses: list[int]) -> None:
-        """Run every command on the memories at `addresses`. The calling thread is one of the team."""
-        job = _Job(table, np.zeros((len(table.rows), _COUNTER_WORDS), np.int64), np.array(addresses, np.uint64))
-        helpers = min(self.size, int(table.rows[:, 2].max())) - 1
-        if helpers:
+    def run(self, table: Table, memories: Sequence[Addressed]) -> None:
+        """Run every command on `memories`. The calling thread is one of the team."""
+        if _scratch.job:  # it was interrupted, and must not run on into memory that is used again
+            _work(_scratch.job)
+        counters = np.zeros((len(table.rows), _COUNTER_WORDS), np.int64)
+        _scratch.job = job = _Job(table, counters, np.array([each.address for each in memories], np.uint64), memories)
+        if helpers := min(self.size, table.most_workgroups) - 1:
             self._hire()
         for _ in range(helpers):
             self._jobs.put(job)
         _work(job)
+        _scratch.job = None
 
     def _hire(self) -> None:
         with self._lock:
@@ -130,6 +137,7 @@ def _serve(jobs: "queue.SimpleQueue[_Job | None]") -> None:
 
 class _Scratch(threading.local):
     memory: Array = np.empty(0, np.uint8)
+    job: _Job | None = None
 
 
 _scratch = _Scratch()

@@ -48,7 +48,7 @@ class CudaDevice(Device):
         with self._context:
             memory = Addressed(made(cu.MemHostAlloc, nbytes, 0), nbytes)
         self._context.destroy_with(memory, cu.MemFreeHost, memory.address)
-        memory.host = np.frombuffer((ctypes.c_uint8 * nbytes).from_address(memory.address), np.uint8)
+        memory.host = np.ctypeslib.as_array((ctypes.c_uint8 * nbytes).from_address(memory.address))
         return memory
 
     def record(self, commands: Sequence[Command]) -> Recording:

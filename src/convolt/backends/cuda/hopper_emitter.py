@@ -15,7 +15,9 @@ class HopperEmitter(CudaEmitter):
 
     def __init__(self, function: ir.Function, capability: tuple[int, int]) -> None:
         super().__init__(function, capability)
-        self.maps = list(dict.fromkeys(op.map for op in ir.walk(function.body) if isinstance(op, hopper.BulkCopy)))
+        self.maps = list(
+            dict.fromkeys(op.map for op in ir.walk(function.body) if isinstance(op, hopper.BulkCopy | hopper.BulkStore))
+        )
 
     def arguments(self) -> list[str]:
         maps = [f"ptr byval([{TENSOR_MAP_BYTES} x i8]) align 64 %map{number}" for number in range(len(self.maps))]
@@ -35,10 +37,20 @@ class HopperEmitter(CudaEmitter):
                     f"mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], {op.nbytes};", self._shared(op.address)
                 )
             case hopper.AwaitPhase():
-                text = "{.reg .pred over; again: mbarrier.try_wait.parity.shared::cta.b64 over, [$0], $1; @!over bra again;}"
+                test = "mbarrier.try_wait.parity.shared::cta.b64 over, [$0], $1;"
+                text = f"{{.reg .pred over; again: {test} @!over bra again;}}"
                 self._instruction(text, self._shared(op.address), self.values[op.parity])
             case hopper.BulkCopy():
-                self._bulk_copy(op)
+                text = "shared::cluster.global.mbarrier::complete_tx::bytes [$0], TENSOR, [$1];"
+                self._bulk_copy(op, text, op.target, op.signal)
+            case hopper.BulkStore():
+                self._bulk_copy(
+                    op, "global.shared::cta.bulk_group TENSOR, [$0]; cp.async.bulk.commit_group;", op.source
+                )
+            case hopper.AwaitStores():
+                self._instruction(f"cp.async.bulk.wait_group.read {op.pending};")
+            case hopper.WarpgroupBarrier():  # barrier 0 is the workgroup's
+                self._instruction(f"bar.sync $0, {hopper.WARPGROUP};", self.value(f"add {self.typed(op.warpgroup)}, 1"))
             case hopper.OpenProducts():
                 self._instruction("wgmma.fence.sync.aligned;")
             case hopper.StartProduct():
@@ -54,14 +66,12 @@ class HopperEmitter(CudaEmitter):
             case _:
                 super().statement(op)
 
-    def _bulk_copy(self, op: hopper.BulkCopy) -> None:
+    def _bulk_copy(self, op: hopper.BulkCopy | hopper.BulkStore, tail: str, *shared: ir.Address) -> None:
         number, rank = len(super().arguments()) + self.maps.index(op.map), len(op.corner)
-        text = (
-            f"{{.reg .u64 map; mov.u64 map, kernel_param_{number}; cvta.param.u64 map, map; "
-            f"cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytes "
-            f"[$0], [map, {ptx.registers(2, rank)}], [$1];}}"
-        )
-        self._instruction(text, self._shared(op.target), self._shared(op.signal), *(self.values[i] for i in op.corner))
+        setup = f".reg .u64 map; mov.u64 map, kernel_param_{number}; cvta.param.u64 map, map;"
+        tail = tail.replace("TENSOR", f"[map, {ptx.registers(len(shared), rank)}]")
+        inputs = [*map(self._shared, shared), *(self.values[i] for i in op.corner)]
+        self._instruction(f"{{{setup} cp.async.bulk.tensor.{rank}d.{tail}}}", *inputs)
 
     def _descriptor(self, op: hopper.Descriptor) -> str:
         """Its fields count 16-byte pieces. The constant offset is added last, so that neighbours share the rest."""

@@ -1,5 +1,6 @@
 """An open OpenCL device. It has one in-order queue."""
 
+import warnings
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -18,6 +19,9 @@ from convolt.lang import ir
 from convolt.scalar.dtypes import Array, DType
 
 cl: Any = pyopencl
+
+# NVIDIA's compiler leaves a note in the log of every kernel, whatever its options.
+warnings.filterwarnings("ignore", category=cl.CompilerWarning)
 
 _CHANNEL_TYPES = {DType.F16: cl.channel_type.HALF_FLOAT, DType.F32: cl.channel_type.FLOAT}
 

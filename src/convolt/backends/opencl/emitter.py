@@ -68,7 +68,7 @@ _TO_HALVES = ptx.Assembly(
 _TO_ADDRESS = ptx.Assembly("cvt.u32.u64 $0, $1;", "r", "l")
 _HALVES = """
 float from_half(uint word, int place) { return vload_half(place, (const __private half *)&word); }
-uint to_halves(float a, float b) { uint word; vstore_half2_rte((float2)(a, b), 0, (__private half *)&word); return word; }
+uint to_halves(float a, float b) { uint w; vstore_half2_rte((float2)(a, b), 0, (__private half *)&w); return w; }
 __constant sampler_t nearest = CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_NONE | CLK_FILTER_NEAREST;
 """
 

@@ -36,17 +36,20 @@ class Adapter:
         self.properties_1_3 = vk.VkPhysicalDeviceVulkan13Properties()
         self._nvidia = vk.VkPhysicalDeviceShaderSMBuiltinsPropertiesNV()
         self._amd = vk.VkPhysicalDeviceShaderCoreProperties2AMD()
-        asked = [self._properties, self.properties_1_1, self.properties_1_2]
-        asked += [self.properties_1_3] * self.is_1_3
-        asked += [self._nvidia] * ("VK_NV_shader_sm_builtins" in self.extensions)
-        asked += [self._amd] * ("VK_AMD_shader_core_properties2" in self.extensions)
+        optional = [
+            (self.properties_1_3, self.is_1_3),
+            (self._nvidia, "VK_NV_shader_sm_builtins" in self.extensions),
+            (self._amd, "VK_AMD_shader_core_properties2" in self.extensions),
+        ]
+        asked = [self._properties, self.properties_1_1, self.properties_1_2, *(each for each, has in optional if has)]
         vk.vkGetPhysicalDeviceProperties2(handle, vk.ffi.addressof(chain(*asked)))
 
         self.features_1_1 = vk.VkPhysicalDeviceVulkan11Features()
         self.features_1_2 = vk.VkPhysicalDeviceVulkan12Features()
         self._matrix_features = vk.VkPhysicalDeviceCooperativeMatrixFeaturesKHR()
         asked = [vk.VkPhysicalDeviceFeatures2(), self.features_1_1, self.features_1_2]
-        asked += [self._matrix_features] * (COOPERATIVE_MATRIX in self.extensions)
+        if COOPERATIVE_MATRIX in self.extensions:
+            asked.append(self._matrix_features)
         vk.vkGetPhysicalDeviceFeatures2(handle, vk.ffi.addressof(chain(*asked)))
 
     @property
@@ -58,6 +61,10 @@ class Adapter:
     def queue_family(self) -> int | None:
         families = vk.vkGetPhysicalDeviceQueueFamilyProperties(self.handle)
         return next((i for i, family in enumerate(families) if family.queueFlags & vk.VK_QUEUE_COMPUTE_BIT), None)
+
+    @cached_property
+    def timestamp_bits(self) -> int:
+        return int(vk.vkGetPhysicalDeviceQueueFamilyProperties(self.handle)[self.queue_family].timestampValidBits)
 
     @property
     def has_float16(self) -> bool:
@@ -119,7 +126,8 @@ def adapters() -> list[Adapter]:
     for handle in handles:
         if vk.vkGetPhysicalDeviceProperties(handle).apiVersion >= VULKAN_1_2:
             adapter = Adapter(instance, handle, len(found))
-            found += [adapter] * adapter.is_usable
+            if adapter.is_usable:
+                found.append(adapter)
     return found
 
 

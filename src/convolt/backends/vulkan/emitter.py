@@ -146,8 +146,8 @@ class _Emitter:
             case ir.LoadFragment():
                 return [Lane(self.load_fragment(op))]
             case ir.MultiplyFragments():
-                operands = map(self.scalar, (op.a, op.b, op.sums))
-                return [Lane(m.value(Op.CooperativeMatrixMulAddKHR, self.matrix_type(Role.SUMS), *operands))]
+                factors = map(self.scalar, (op.a, op.b, op.sums))
+                return [Lane(m.value(Op.CooperativeMatrixMulAddKHR, self.matrix_type(Role.SUMS), *factors))]
         raise NotImplementedError(op)
 
     def statement(self, op: ir.Op) -> None:
@@ -246,7 +246,12 @@ class _Emitter:
         bits = m.value(Op.Bitcast, m.uint, x)
         is_odd = m.value(Op.BitFieldUExtract, m.uint, bits, m.integer(13), m.integer(1))
         bits = m.value(Op.IAdd, m.uint, m.value(Op.IAdd, m.uint, bits, is_odd), m.integer(0xFFF))
-        rounded = m.value(Op.Bitcast, m.float, m.value(Op.BitwiseAnd, m.uint, bits, m.integer(~0x1FFF)))
+        bits = m.value(Op.BitwiseAnd, m.uint, bits, m.integer(~0x1FFF))
+        overflows = m.value(Op.ULessThan, m.bool, m.integer(0x477FE000 << 1), m.value(Op.IAdd, m.uint, bits, bits))
+        infinity = m.value(
+            Op.BitwiseAnd, m.uint, m.value(Op.BitwiseOr, m.uint, bits, m.integer(0xFF << 23)), m.integer(-1 << 23)
+        )
+        rounded = m.value(Op.Bitcast, m.float, m.value(Op.Select, m.uint, overflows, infinity, bits))
         return m.value(Op.Select, m.float, m.value(Op.FOrdEqual, m.bool, x, x), rounded, x)
 
     def extract(self, lane: Lane[Id], dtype: DType) -> Id:

@@ -21,7 +21,9 @@ def discover_matrix_unit(device: Device, shape: tuple[int, int, int], threads: i
     rows, columns = np.zeros((m, k)), np.zeros((n, k))  # their product is `row * n + column`
     rows[:, 0], rows[:, 1], columns[:, 0], columns[:, 1] = np.arange(m), 1, n, np.arange(n)
 
-    for copies in (1, 2, 4):  # RDNA3 keeps a whole factor in every 16 threads
+    # A thread holds at least its share of a matrix, and holds more if what it has shown so far leaves elements out:
+    # RDNA3 keeps a whole factor in every 16 threads.
+    for copies in (1, 2, 4):
         layouts = _any_layout(m, k, threads, copies), _any_layout(n, k, threads, copies), _any_layout(m, n, threads, 1)
         guess = MatrixUnit(m, n, k, *layouts)
         probe = device.load(device.compile(_probe(guess)))
@@ -34,7 +36,7 @@ def discover_matrix_unit(device: Device, shape: tuple[int, int, int], threads: i
     fitting = [each for each, role in zip(found, Role, strict=True) if each and each.covers(*guess.shape(role))]
     if len(fitting) < len(Role) or not np.allclose(product, (named_a @ named_b.T).ravel()[sums], rtol=1e-5):
         return None
-    return MatrixUnit(m, n, k, *fitting)
+    return MatrixUnit(m, n, k, fitting[0], fitting[1], fitting[2])
 
 
 def _probe(unit: MatrixUnit) -> ir.Function:

@@ -13,6 +13,7 @@ from convolt.backends.device import Command, Copy, Dispatch, Memory, Recording
 from convolt.backends.vulkan.api import Handle, destroy_with, reporting
 from convolt.backends.vulkan.memory import VulkanBuffer, VulkanImage, VulkanMemory
 from convolt.backends.vulkan.pipeline import Pipeline
+from convolt.errors import DeviceError
 
 if TYPE_CHECKING:
     from convolt.backends.vulkan.device import VulkanDevice
@@ -38,6 +39,8 @@ class VulkanRecording(Recording):
         self._device.queue.submit(buffer.handle, (buffer, tuple(own)))
 
     def profile(self, memories: Sequence[Memory]) -> list[float]:
+        if not self._device.adapter.timestamp_bits:
+            raise DeviceError(f"{self._device.info.id} has no timers, so its kernels cannot be profiled")
         buffer = _CommandBuffer(self._device, self._commands, cast(Sequence[VulkanMemory], memories), is_timed=True)
         self._device.queue.submit(buffer.handle, (buffer, tuple(memories)))
         self._device.wait()
@@ -89,7 +92,10 @@ class _CommandBuffer:
         with reporting("reading timestamps"):
             vk.vkGetQueryPoolResults(self._device.handle, self._queries, 0, len(ticks), 8 * len(ticks), ticks, 8, flags)
         period = self._device.adapter.properties.limits.timestampPeriod * 1e-9
-        return [(end - start) * period for start, end in itertools.pairwise(ticks)]
+        return [
+            (end - start) % (1 << self._device.adapter.timestamp_bits) * period
+            for start, end in itertools.pairwise(ticks)
+        ]
 
     def _create_pools(self, is_timed: bool) -> None:
         device = self._device.handle

@@ -1,6 +1,6 @@
 """Direct convolution on a CPU.
 
-A workgroup copies the input of its tile into scratch, as fp32 with all padding and fused work done, so that the
+A workgroup copies the input of its tile into scratch, widened and with all padding and fused work done, so that the
 product runs with no checks and from the cache.
 
     stage the tile's halo, all channels
@@ -18,7 +18,6 @@ from convolt.graph.primitives import positions
 from convolt.kernels.conv.problem import WEIGHTS_SLOT, ConvSpec, Packing, Picture, Walk
 from convolt.kernels.conv.register_tile import RegisterTile
 from convolt.lang import Buffer, Kernel, Variable, lanes
-from convolt.scalar.dtypes import DType
 from convolt.scalar.index import Int, Shape, ceil_div, minimum, ravel, round_up
 
 
@@ -27,16 +26,19 @@ class CpuConv(ConvSpec):
     registers: RegisterTile
     tile: tuple[int, int]  # rows and columns; the columns are a multiple of the register tile's pixels
     halos: tuple[bool, bool]
+    slices: int  # workgroups that share out the panels of one tile, where there would be too few tiles
 
     def run(self, k: Kernel) -> None:
-        item, group, plane, *tile = k.workgroup(self.grid)
+        item, group, plane, *tile, number = k.workgroup(self.grid)
         top, left = (number * size for number, size in zip(tile, self.tile, strict=True))
         picture = Picture(k, self.problem, item, group)
         halo = self.stage_halo(k, picture, (plane, top, left))
 
         (_, height, width), pixels = self.problem.size, self.registers.pixels
         rows, columns = minimum(self.tile[0], height - top), minimum(self.tile[1], width - left)
-        for panel, row, run in k.loops(self.panels, rows, ceil_div(columns, pixels)):
+        share = ceil_div(self.panels, self.slices)
+        for turn, row, run in k.loops(minimum(share, self.panels - number * share), rows, ceil_div(columns, pixels)):
+            panel = number * share + turn
             sums = self.accumulate(k, halo, group * self.panels + panel, row, run * pixels)
             first = left + run * pixels
             for _ in k.cases(picture.has_output(plane, top + row, first + pixels - 1)):
@@ -47,7 +49,10 @@ class CpuConv(ConvSpec):
 
     def stage_halo(self, k: Kernel, picture: Picture, corner: Shape) -> Buffer:
         *space, channels = self.halo_shape
-        halo, width = k.shared(DType.F32, math.prod(self.halo_shape)), math.gcd(channels, self.registers.width)
+        halo, width = (
+            k.shared(self.registers.dtype, math.prod(self.halo_shape)),
+            math.gcd(channels, self.registers.width),
+        )
         for *passes, row, column in k.loops(*space):
             source = tuple(map(Walk.source, self.walks, corner, passes, (0, row, column)))
             for _ in k.cases(picture.has_input(*source)):
@@ -58,7 +63,7 @@ class CpuConv(ConvSpec):
 
     def accumulate(self, k: Kernel, halo: Buffer, panel: Int, row: Int, column: Int) -> list[list[Variable]]:
         registers, (_, down, right) = self.registers, self.walks
-        weights, sums = k.buffer(WEIGHTS_SLOT, DType.F32), registers.zeros(k)
+        weights, sums = k.buffer(WEIGHTS_SLOT, self.registers.dtype), registers.zeros(k)
         for step in k.loops(*self.steps):
             *passes, row_tap, column_tap, part = step
             staged = (*passes, down.staged(row, row_tap), right.staged(column, column_tap), part * registers.shape[0])
@@ -70,14 +75,8 @@ class CpuConv(ConvSpec):
 
     @property
     def grid(self) -> Shape:
-        planes, height, width = self.problem.size
-        return (
-            self.problem.batch,
-            self.problem.groups,
-            planes,
-            ceil_div(height, self.tile[0]),
-            ceil_div(width, self.tile[1]),
-        )
+        planes, *size = self.problem.size
+        return (self.problem.batch, self.problem.groups, planes, *map(ceil_div, size, self.tile), self.slices)
 
     @cached_property
     def walks(self) -> tuple[Walk, ...]:
@@ -101,8 +100,8 @@ class CpuConv(ConvSpec):
     @property
     def packing(self) -> Packing:
         depth, channels = self.registers.shape
-        shape = (self.problem.groups, self.panels, *self.steps, *self.registers.weights_shape)
-        group, panel, plane, row_pass, column_pass, row, column, part, *within = positions(shape)
+        shape = (self.panels, *self.steps, *self.registers.weights_shape)
+        panel, plane, row_pass, column_pass, row, column, part, *within = positions(shape)
         output, channel = self.registers.weight_at(*within)
-        source = (group, panel * channels + output, part * depth + channel, plane, row_pass + row, column_pass + column)
-        return Packing(DType.F32, shape, source)
+        source = (panel * channels + output, part * depth + channel, plane, row_pass + row, column_pass + column)
+        return Packing(self.registers.dtype, shape, source)

@@ -106,12 +106,10 @@ class CpuWinograd(ConvSpec):
     @property
     def packing(self) -> Packing:
         (depth, channels), n = self.registers.shape, self.transform.inputs
-        shape = (*self._steps, *self.registers.weights_shape)
-        group, point, panel, part, *within = positions(shape)
+        shape = (*self._steps[1:], *self.registers.weights_shape)
+        point, panel, part, *within = positions(shape)
         output, channel = self.registers.weight_at(*within)
-        return Packing(
-            DType.F32, shape, (group, panel * channels + output, part * depth + channel, 0, point // n, point % n)
-        )
+        return Packing(DType.F32, shape, (panel * channels + output, part * depth + channel, 0, point // n, point % n))
 
     def _each_tile(self, k: Kernel, group: Int, number: Int, count: Int) -> Iterator[tuple[Int, Picture, Shape]]:
         for tile in k.loop(count):
@@ -126,7 +124,7 @@ class CpuWinograd(ConvSpec):
         return (self.problem.batch, *(ceil_div(size, self.transform.outputs) for size in self.problem.size[1:]))
 
     @property
-    def _steps(self) -> tuple[int, int, int, int]:
+    def _steps(self) -> tuple[Int, int, int, int]:
         """Groups, points, panels of output channels, and parts of the sum."""
         problem, (depth, channels) = self.problem, self.registers.shape
         return problem.groups, self.transform.inputs**2, ceil_div(problem.outputs, channels), self._depth // depth

@@ -13,7 +13,6 @@ and go straight from the cache to registers.
     store the sums through the epilogue
 """
 
-import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -37,6 +36,7 @@ class GpuTiling:
     chunk: int  # input channels that are staged at once
     halos: tuple[bool, bool]  # along the rows and the columns
     is_unrolled: bool  # whether the steps within a chunk are
+    is_channels_last: bool = False  # whether a chunk of one pixel is contiguous in the input
 
     @property
     def tile(self) -> tuple[int, int, int]:
@@ -116,11 +116,11 @@ class GpuConv(ConvSpec):
     def packing(self) -> Packing:
         multiplier, (_, depth, channels) = self.tiling.multiplier, self.tiling.multiplier.shape
         slices = ceil_div(self.problem.outputs, self.tiling.tile[2]) * self.tiling.teams[2]
-        shape = (self.problem.groups, slices, *self.passes, *self.steps, self.walks[1].taps, *multiplier.weights_shape)
-        group, number, plane, row_pass, column_pass, chunk, step, column, row, *within = positions(shape)
+        shape = (slices, *self.passes, *self.steps, self.walks[1].taps, *multiplier.weights_shape)
+        number, plane, row_pass, column_pass, chunk, step, column, row, *within = positions(shape)
         output, channel = multiplier.weight_at(*within)
         channel += chunk * self.tiling.chunk + step * depth
-        source = (group, number * channels + output, channel, plane, row_pass + row, column_pass + column)
+        source = (number * channels + output, channel, plane, row_pass + row, column_pass + column)
         return Packing(multiplier.dtype, shape, source)
 
 
@@ -156,12 +156,17 @@ class _Halo:
     def _shares(self) -> Iterator[tuple[Int, Int, Int]]:
         """The vectors that this thread moves, as (pixel, channels, whether it exists).
 
-        Neighbouring threads take neighbouring pixels, which are contiguous in a channel block. A thread takes every
+        Neighbouring threads take what is contiguous. If that is the pixels of a channel block, a thread takes every
         block of its pixels, unless there are too few pixels to go round.
         """
         k, conv = self._k, self._conv
         pixels, width = conv.walks[1].length * conv.walks[2].length, min(_VECTOR, conv.tiling.chunk)
         blocks = conv.tiling.chunk // width
+        if conv.tiling.is_channels_last:
+            for first in range(0, pixels * blocks, k.threads):
+                pixel, block = unravel(first + k.thread, (pixels, blocks))
+                yield pixel, block * width + lanes(width), first + k.thread < pixels * blocks
+            return
         abreast = max(n for n in range(1, blocks + 1) if blocks % n == 0 and (n == 1 or n * pixels <= k.threads))
         for first in range(0, abreast * pixels, k.threads):
             block, pixel = unravel(first + k.thread, (abreast, pixels)) if abreast > 1 else (0, first + k.thread)
@@ -187,7 +192,7 @@ class _Team:
         for part, column in k.loops(*conv.steps, unroll=conv.tiling.is_unrolled):
             weights = [self._load_weights(chunk, part, column, tap) for tap in range(down.taps)]
             corner = down.staged(self._top, 0) * right.length + right.staged(self._left, column)
-            for line, uses in self._lines().items():
+            for line, uses in down.uses(len(self._sums)).items():
                 start = (corner + line * right.length) * pitch + part * multiplier.shape[1]
                 pixels = multiplier.load_pixels(k, halo, start, right.step * pitch)
                 for row, tap in uses:
@@ -200,13 +205,6 @@ class _Team:
         for row, sums in enumerate(self._sums):
             for column, channel, vector in self._multiplier.results(self._k, [total.value for total in sums]):
                 yield self._top + row, self._left + column, self._first_channel + channel, vector
-
-    def _lines(self) -> dict[Int, list[tuple[int, int]]]:
-        """Each staged row that the team reads, from the top, with the (output row, tap) pairs that use it."""
-        down, lines = self._conv.walks[1], dict[Int, list[tuple[int, int]]]()
-        for row, tap in itertools.product(range(len(self._sums)), range(down.taps)):
-            lines.setdefault(down.staged(row, tap), []).append((row, tap))
-        return lines
 
     def _load_weights(self, *step: Int) -> list[Value]:
         conv = self._conv

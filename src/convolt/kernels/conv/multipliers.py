@@ -60,12 +60,12 @@ class Multiplier(ABC):
 class FmaMultiplier(Multiplier):
     """Plain arithmetic. Each thread has one pixel, and the whole team reads the same weights, which is a broadcast."""
 
+    dtype: DType  # of the sums too
     pixels: int
     depth: int
     width: int  # channels in a vector
     vectors: int
 
-    dtype = DType.F32
     unit = None
 
     @property
@@ -92,7 +92,7 @@ class FmaMultiplier(Multiplier):
         return staged[start + k.thread % self.threads * pitch + lanes(self.depth)]
 
     def zeros(self, k: Kernel) -> list[Value]:
-        return [k.constant(0, lanes=self.width)] * self.vectors
+        return [k.constant(0, self.dtype, self.width)] * self.vectors
 
     def multiply(self, k: Kernel, pixels: Value, weights: Sequence[Value], sums: Sequence[Value]) -> list[Value]:
         for channel in range(self.depth):

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 from abc import abstractmethod
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from convolt.graph.primitives import Window
 from convolt.kernels.access import Input, Output
 from convolt.kernels.formula import Sink, Source
+from convolt.kernels.layout import CHANNELS
 from convolt.kernels.spec import KernelSpec
 from convolt.lang import Kernel, Value
 from convolt.scalar.dtypes import DType
@@ -23,7 +24,7 @@ class ConvProblem:
     x: Source
     out: Sink
     windows: tuple[Window, Window, Window]  # axes that the tensors lack have a window of 1
-    groups: int
+    groups: Int
     inputs: int  # channels in one group
     outputs: int  # likewise
 
@@ -35,6 +36,16 @@ class ConvProblem:
     def size(self) -> Shape:
         """Of the output: depth, rows, columns."""
         return (1, 1, *self.out.shape[2:])[-3:]
+
+    @property
+    def channel_axis(self) -> int:
+        return CHANNELS
+
+    def index(self, item: Int, group: Int, channel: Int, per_group: int, pixel: Shape) -> tuple[Shape, Int]:
+        """In the input or the output, with what the accessor cannot check: the group, and the axes that it lacks."""
+        lacks = 5 - len(self.out.shape)
+        is_own = inside(pixel[:lacks], [1] * lacks) & (channel < per_group if self.groups != 1 else 1)
+        return (item, group * per_group + channel, *pixel[lacks:]), is_own
 
 
 @dataclass(frozen=True)
@@ -48,11 +59,11 @@ class ConvSpec(KernelSpec):
 
 @dataclass(frozen=True)
 class Packing:
-    """The order in which a kernel wants its weights, which are zero wherever a channel does not exist."""
+    """The order in which a kernel wants the weights of one group, which are zero wherever a channel does not exist."""
 
     dtype: DType
-    shape: tuple[int, ...]
-    #: The weight at each of the `positions` of `shape`: (group, output, input, depth tap, row tap, column tap).
+    shape: Shape
+    #: The weight at each of the `positions` of `shape`: (output, input, depth tap, row tap, column tap).
     source: Shape
 
 
@@ -62,32 +73,28 @@ class Picture:
     def __init__(self, k: Kernel, problem: ConvProblem, item: Int, group: Int) -> None:
         self._problem, self._item, self._group = problem, item, group
         self._x, self._out = Input(k, problem.x), Output(k, problem.out)
-        self._lacks = 5 - len(problem.out.shape)
 
     def load(self, channel: Int, *pixel: Int, where: Int = 1) -> Value:
         """Zero outside the picture, past the group's channels, and where the condition fails."""
-        return self._x.load(
-            *self._index(channel, self._problem.inputs, pixel),
-            where=where & self._is_own(channel, self._problem.inputs, pixel),
-        )
+        index, is_own = self._index(channel, self._problem.inputs, pixel)
+        return self._x.load(*index, where=where & is_own)
 
     def store(self, channel: Int, *pixel: Int, value: Value) -> None:
-        outputs = self._problem.outputs
-        self._out.store(self._index(channel, outputs, pixel), value, self._is_own(channel, outputs, pixel))
+        index, is_own = self._index(channel, self._problem.outputs, pixel)
+        self._out.store(index, value, is_own)
 
     def has_input(self, *pixel: Int) -> Int:
-        return inside(pixel, (1, 1, *self._x.shape[2:])[-3:])
+        return self._has(pixel, self._x.shape)
 
     def has_output(self, *pixel: Int) -> Int:
-        return inside(pixel, self._problem.size)
+        return self._has(pixel, self._out.shape)
 
-    def _index(self, channel: Int, per_group: int, pixel: Sequence[Int]) -> Shape:
-        return (self._item, self._group * per_group + channel, *pixel[self._lacks :])
+    def _has(self, pixel: Shape, shape: Shape) -> Int:
+        index, is_own = self._index(0, 1, pixel)
+        return is_own & inside(index, shape)
 
-    def _is_own(self, channel: Int, per_group: int, pixel: Sequence[Int]) -> Int:
-        """What the accessor cannot check: that the channel is not the next group's, and the axes that it lacks."""
-        is_own = inside(pixel[: self._lacks], [1] * self._lacks)
-        return is_own & (channel < per_group) if self._problem.groups > 1 else is_own
+    def _index(self, channel: Int, per_group: int, pixel: Shape) -> tuple[Shape, Int]:
+        return self._problem.index(self._item, self._group, channel, per_group, pixel)
 
 
 @dataclass(frozen=True)
@@ -124,6 +131,13 @@ class Walk:
     def staged(self, output: Int, tap: Int) -> Int:
         """Where the input for one tap of one of the tile's outputs is staged."""
         return output * self.step + tap * self.window.dilation
+
+    def uses(self, outputs: int) -> dict[Int, list[tuple[int, int]]]:
+        """Each staged position that the first `outputs` read, with the (output, tap) pairs that read it."""
+        uses: dict[Int, list[tuple[int, int]]] = {}
+        for output, tap in itertools.product(range(outputs), range(self.taps)):
+            uses.setdefault(self.staged(output, tap), []).append((output, tap))
+        return uses
 
     def source(self, first_output: Int, pass_number: Int, staged: Int) -> Int:
         """The input position that is staged at `staged`."""

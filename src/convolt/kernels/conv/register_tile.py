@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 from convolt.lang import Buffer, Kernel, Value, Variable, concatenate, fma, lanes
+from convolt.scalar.dtypes import DType
 from convolt.scalar.index import Int
 
 
@@ -11,6 +12,7 @@ from convolt.scalar.index import Int
 class RegisterTile(ABC):
     """`pixels` x `vectors` registers of sums, each `width` lanes wide."""
 
+    dtype: DType
     pixels: int
     vectors: int
     width: int
@@ -37,7 +39,7 @@ class RegisterTile(ABC):
         """One pixel's sums as (first channel, vector of channels)."""
 
     def zeros(self, k: Kernel) -> list[list[Variable]]:
-        zero = k.constant(0, lanes=self.width)
+        zero = k.constant(0, self.dtype, self.width)
         return [[k.variable(zero) for _ in range(self.vectors)] for _ in range(self.pixels)]
 
     def accumulate(

@@ -1,0 +1,50 @@
+"""What the compiler asks of a kind of machine. Answers follow from the problem and the device, never from a network."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+from convolt.kernels.conv.problem import ConvProblem
+from convolt.kernels.formula import Sink, Source
+from convolt.kernels.layout import Layout
+from convolt.kernels.spec import KernelSpec
+from convolt.scalar.dtypes import DType
+from convolt.scalar.index import Int
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A tile class. Of a list of these, the first whose `condition` on the launch parameters holds is taken."""
+
+    kernel: KernelSpec
+    condition: Int = 1
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """The least that a product may use."""
+
+    factors: DType
+    sums: DType
+    may_transform: bool  # whether Winograd's algorithm is allowed
+
+
+class Rules(ABC):
+    #: The type in which floats are kept between kernels, in fp16 precision.
+    half_storage: DType
+
+    @abstractmethod
+    def layout(self, channels: int) -> Layout:
+        """Of a tensor between kernels."""
+
+    @abstractmethod
+    def map(self, out: Sink) -> list[Choice]: ...
+
+    @abstractmethod
+    def conv(self, problem: ConvProblem, arithmetic: Arithmetic) -> list[Choice]: ...
+
+    @abstractmethod
+    def depthwise(self, problem: ConvProblem, weights: Source, sums: DType) -> list[Choice]: ...
+
+    def unpacked_matmul(self, a: Source, b: Source, out: Sink, arithmetic: Arithmetic) -> list[Choice]:
+        """For `a @ b.T` with `b` as it is. With no choices, it is packed and the product runs as a convolution."""
+        return []

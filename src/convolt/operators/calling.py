@@ -1,0 +1,162 @@
+"""One call of an operator. A call that is like an earlier one goes from a dictionary straight to the launch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, cast
+
+import numpy as np
+
+from convolt.backends.device import Addressed, Device
+from convolt.errors import InputError
+from convolt.kernels.layout import is_image
+from convolt.operators.programs import Bound, Programs, Request
+from convolt.operators.tracing import Post, record
+from convolt.runtime.array import DeviceArray
+from convolt.runtime.placement import ArrayLike, Placement, Storage, check_type, named_device, stored_as
+from convolt.runtime.transfer import download, host_form, lies_as, place, relayout, to_host, upload
+from convolt.scalar.dtypes import Array
+
+_FACTORS = ("x", "w", "a", "b", "out")  # whose types are never changed for the caller
+_NO_POST = (("value",),)
+
+
+@dataclass(frozen=True)
+class Quantized:
+    """int8 or uint8 `values` that stand for `(values - zero_point) * scale`.
+
+    The scale and the zero point are each one number, or one for each channel: for weights the output channels, for
+    the factors of a matrix product the rows of the first and the columns of the second.
+    """
+
+    values: ArrayLike
+    scale: ArrayLike
+    zero_point: ArrayLike = 0
+
+
+def flatten(operands: Mapping[str, ArrayLike]) -> dict[str, ArrayLike]:
+    """The arrays that have been given, each under its own name."""
+    arrays = {}
+    for name, x in operands.items():
+        if type(x) is Quantized:
+            arrays[name], arrays[f"{name}.scale"] = x.values, x.scale
+            if type(x.zero_point) is not int or x.zero_point:
+                arrays[f"{name}.zero_point"] = x.zero_point
+        elif x is not None or name in _FACTORS:
+            arrays[name] = x
+    return arrays
+
+
+def on_host(x: Array, name: str) -> Array:
+    """Python's and NumPy's 64-bit numbers are narrowed, except in an operator's main operands."""
+    if name not in _FACTORS and x.itemsize == 8 and x.dtype.kind in "fi":
+        return x.astype(np.int32 if x.dtype.kind == "i" and np.all(abs(x) < 2**31) else np.float32)
+    check_type(x, name)
+    return x
+
+
+def call(
+    programs: Programs,
+    definition: Callable[..., Any],
+    attributes: tuple[Any, ...],
+    operands: Mapping[str, ArrayLike],
+    device: Device | str | None,
+    post: Post | Sequence[Post] | None,
+    out_dtype: Any,
+    out: ArrayLike,
+    storage: Storage = "buffer",
+) -> Any:
+    """The first of `operands` leads: the result follows its type and its order of axes."""
+    given, steps = flatten(operands), cast(tuple[Any, ...], _NO_POST)
+    if post:
+        tape = record(post)
+        steps = tuple(tape.steps)
+        for number, x in enumerate(tape.arrays):
+            given[f"post array {number}"] = x
+    if out is not None:
+        given["out"] = out
+
+    if isinstance(device, Device):
+        placement = Placement(device, "the layer is on")
+    else:
+        placement = Placement(None if device is None or device == "auto" else named_device(device), '"device" is')
+    taken = {name: placement.take(x, name) for name, x in given.items()}
+    home = placement.device or named_device("auto")
+    with placement.ordered():
+        arrays = {
+            name: x if type(x) is DeviceArray else _place(cast(Array, x), name, home, ("out",) in steps)
+            for name, x in taken.items()
+        }
+        if storage != "buffer":
+            name, x = next(iter(arrays.items()))
+            arrays[name] = stored_as(x, storage, name, axis=1 if name == "x" and x.ndim > 1 else x.ndim - 1)
+        key: Hashable = (
+            definition,
+            attributes,
+            steps,
+            out_dtype,
+            storage,
+            home,
+            *arrays,
+            *[x.form for x in arrays.values()],
+        )
+        bound = programs.find(key) or programs.bind(
+            key,
+            Request(
+                definition, attributes, steps, out_dtype, storage, home, {name: x.form for name, x in arrays.items()}
+            ),
+        )
+        if out is None:
+            result = _launch(bound, arrays, DeviceArray.empty(home, bound.result))
+            return result if placement.is_on_device else to_host(result)
+        _launch_into(bound, arrays, taken["out"], out)
+        return out
+
+
+def _place(x: Array, name: str, device: Device, reads_out: bool) -> DeviceArray:
+    x = on_host(x, name)
+    if name != "out":
+        return place(x, device)
+    if not x.flags.writeable:
+        raise InputError('"out" is read-only')
+    form = host_form(x)
+    if device.shares_host_memory and lies_as(x, form):
+        return place(x, device)
+    return upload(x, device, form) if reads_out else DeviceArray.empty(device, form)
+
+
+def _launch(bound: Bound, arrays: Mapping[str, DeviceArray], target: DeviceArray) -> DeviceArray:
+    if bound.engine:
+        bound.engine.launch([arrays[name] for name in bound.inputs], [target])
+    return target
+
+
+def _launch_into(bound: Bound, arrays: Mapping[str, DeviceArray], taken: DeviceArray | Array, given: ArrayLike) -> None:
+    """A result goes by way of other memory if it would overwrite what its kernel has yet to read."""
+    if not (isinstance(given, np.ndarray | DeviceArray) or hasattr(given, "__dlpack__")):
+        raise InputError(f'"out" must be an array, not {type(given).__name__}')
+    target = arrays["out"]
+    is_safe = target.form is bound.result and not any(
+        _overlaps(arrays[name], target) and not (name in bound.pointwise and _is_same(arrays[name], target))
+        for name in bound.inputs
+    )
+    if is_safe:
+        _launch(bound, arrays, target)
+    else:
+        relayout(_launch(bound, arrays, DeviceArray.empty(target.home, bound.result)), target)
+    if not isinstance(taken, DeviceArray) and getattr(target.memory, "owner", None) is not taken:
+        download(target, taken)
+
+
+def _overlaps(a: DeviceArray, b: DeviceArray) -> bool:
+    x, y = a.memory, b.memory
+    if isinstance(x, Addressed) and isinstance(y, Addressed):
+        return x.address < y.address + b.form.nbytes and y.address < x.address + a.form.nbytes
+    return x is y
+
+
+def _is_same(a: DeviceArray, b: DeviceArray) -> bool:
+    """Whether each thread reads just the elements that it then writes. No kernel can both read and write an image."""
+    is_same_start = getattr(a.memory, "address", None) == getattr(b.memory, "address", None)
+    return is_same_start and a.form is b.form and not is_image(a.form.layout)
