@@ -4,6 +4,11 @@ import numpy as np
 import pytest
 
 from convolt import ops
+from convolt.compiler.cpu_rules import CpuRules
+from convolt.compiler.gpu_rules import GpuRules
+from convolt.compiler.rules import Choice
+from convolt.kernels.depthwise import SlidingDepthwiseConv
+from convolt.kernels.traversal import Traversal
 from tests import reference
 from tests.reference import FLOATS, assert_exact, channels_last, guarded, integers
 
@@ -52,6 +57,23 @@ def test_depthwise_sizes_around_the_tile(device, layout, taps, stride):
         x = layout(integers(random, "f2", 2, channels, *np.multiply(size, stride)))
         expected = reference.conv(x, w, **options, dilation=(1, 1), groups=channels)
         assert_exact(guarded(device, ops.depthwise_conv, x, w, **options), expected, "f2")
+
+
+@pytest.mark.parametrize(
+    ("taps", "stride", "padding"), [((7, 7), 1, (3, 3)), ((6, 5), 2, (9, 0)), ((7, 4), 3, (-1, 2))]
+)
+def test_depthwise_strips_that_slide(device, monkeypatch, taps, stride, padding):
+    """The kernel of large GPUs, in strips short enough for there to be several."""
+
+    def choose(rules, problem, weights, sums):
+        return [Choice(SlidingDepthwiseConv(problem, weights, sums, Traversal((1, 1, 5, 4), 1, 1), (True, True)))]
+
+    for rules in (CpuRules, GpuRules):
+        monkeypatch.setattr(rules, "depthwise", choose)
+    random, options = np.random.default_rng(0), {"stride": [stride] * 2, "padding": [padding] * 2, "dilation": (1, 1)}
+    x, w = integers(random, "f2", 2, 3, 37, 21), integers(random, "f2", 6, 1, *taps)
+    result = ops.DepthwiseConv(w, **options, device=device.info.id)(x)
+    assert_exact(result, reference.conv(x, w, **options, groups=3), "f2")
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -33,7 +33,7 @@ class CudaDevice(Device):
         return self._adapter.gpu
 
     def compile(self, function: ir.Function) -> bytes:
-        return archive.to_bytes(compile_function(function, self._adapter.capability, self._context))
+        return archive.to_bytes(compile_function(function, self._adapter.capability))
 
     def load(self, binary: bytes) -> Executable:
         return Module(archive.from_bytes(memoryview(binary)), self._context)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from convolt.backends import llvm, ptx
+from convolt.backends import llvm, ptx, words
 from convolt.lang import ir
 from convolt.scalar.dtypes import DType
 
@@ -75,6 +75,8 @@ class CudaEmitter(llvm.Emitter):
     def statement(self, op: ir.Op) -> None:
         if isinstance(op, ir.Barrier):
             self.assembly(ptx.Assembly("bar.sync 0;", "", ""), [])
+        elif isinstance(op, ir.Store) and op.mask and isinstance(op.address.memory, ir.Argument):
+            self._predicated_store(op, op.mask)
         elif not isinstance(op, ir.Prefetch):
             super().statement(op)
 
@@ -104,16 +106,36 @@ class CudaEmitter(llvm.Emitter):
 
     def split(self, value: str, type: ir.Type) -> list[str]:
         """A vector as 32-bit registers."""
-        words = _as_words(type)
-        vector = self.value(f"bitcast {self.type(type)} {value} to {self.type(words)}")
-        return [self.value(f"extractelement {self.type(words)} {vector}, i32 {i}") for i in range(words.lanes)]
+        parts = _as_words(type)
+        vector = self.value(f"bitcast {self.type(type)} {value} to {self.type(parts)}")
+        return [self.value(f"extractelement {self.type(parts)} {vector}, i32 {i}") for i in range(parts.lanes)]
 
     def join(self, registers: Sequence[str], type: ir.Type) -> str:
-        words, vector = _as_words(type), "poison"
+        parts, vector = _as_words(type), "poison"
         for i, register in enumerate(registers):
-            element = f"{self.type(ir.Type(words.dtype))} {register}"
-            vector = self.value(f"insertelement {self.type(words)} {vector}, {element}, i32 {i}")
-        return self.value(f"bitcast {self.type(words)} {vector} to {self.type(type)}")
+            element = f"{self.type(ir.Type(parts.dtype))} {register}"
+            vector = self.value(f"insertelement {self.type(parts)} {vector}, {element}, i32 {i}")
+        return self.value(f"bitcast {self.type(parts)} {vector} to {self.type(type)}")
+
+    def _predicated_store(self, op: ir.Store, mask: ir.Result) -> None:
+        """Behind a branch, LLVM would sink the whole sum to its store, and keep every input alive until then."""
+        address, type = op.address, op.value.type
+        width = words.access_bytes(address, type.lanes)
+        count, unit = max(width // 4, 1), f"i{8 * min(width, 4)}"
+        vector = f"<{type.lanes * address.dtype.size // min(width, 4)} x {unit}>"
+        bits = self.value(f"bitcast {self.typed(op.value)} to {vector}")
+        start, test = (
+            self.value(f"ptrtoint {self.pointer(address)} to i64"),
+            self.value(f"zext {self.typed(mask)} to i32"),
+        )
+        for piece in range(type.lanes * address.dtype.size // width):
+            data = [self.value(f"extractelement {vector} {bits}, i32 {piece * count + i}") for i in range(count)]
+            data = [self.value(f"zext {unit} {x} to i32") for x in data] if width < 4 else data
+            store = (
+                f"st.global{f'.v{count}' * (count > 1)}.b{unit[1:]} [$1+{piece * width}], {ptx.registers(2, count)};"
+            )
+            text = f"{{.reg .pred wanted; setp.ne.b32 wanted, $0, 0; @wanted {store}}}"
+            self.assembly(ptx.Assembly(text, "", "rl" + "r" * count), [test, start, *data])
 
     def _identifier(self, builtin: ir.Builtin) -> str:
         if builtin is ir.Builtin.WORKGROUP:

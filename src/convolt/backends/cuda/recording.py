@@ -110,7 +110,8 @@ class _TensorMap:
             (ctypes.c_uint64 * rank)(*(substitute(stride, values) * map.dtype.size for stride in map.strides)),
             (ctypes.c_uint32 * rank)(*map.box),
             (ctypes.c_uint32 * rank)(*[1] * rank),
-            *(0, _SWIZZLE_128_BYTES * map.is_swizzled, _PROMOTE_128_BYTES, 0),
+            # Swizzled rows are whole cache lines. Others straddle them, and would fetch up to twice what they use.
+            *((0, _SWIZZLE_128_BYTES, _PROMOTE_128_BYTES, 0) if map.is_swizzled else (0, 0, 0, 0)),
         )
 
     def point_at(self, start: int) -> None:

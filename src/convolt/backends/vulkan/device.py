@@ -8,12 +8,13 @@ import vulkan as vk
 from convolt.backends.device import SUMS_BY_KIND, Command, Device, Executable, Gpu, Limits, Memory, Recording
 from convolt.backends.vulkan.adapter import COOPERATIVE_MATRIX, Adapter
 from convolt.backends.vulkan.api import Handle, chain, reporting, strings
+from convolt.backends.vulkan.commands import make_general
 from convolt.backends.vulkan.emitter import Dialect, emit
 from convolt.backends.vulkan.matrices import discover_matrix_unit
 from convolt.backends.vulkan.memory import VulkanBuffer, VulkanImage
 from convolt.backends.vulkan.pipeline import PUSH_CONSTANT_BYTES, Binary, Pipeline, descriptor_types
 from convolt.backends.vulkan.queue import Queue
-from convolt.backends.vulkan.recording import VulkanRecording, initialize
+from convolt.backends.vulkan.recording import VulkanRecording
 from convolt.lang import ir
 from convolt.scalar.dtypes import DType
 
@@ -71,7 +72,7 @@ class VulkanDevice(Device):
 
     def allocate_image(self, dtype: DType, width: int, height: int) -> Memory:
         image = VulkanImage(self.adapter, self.handle, dtype, width, height)
-        initialize(self, image)
+        self.queue.submit([make_general(image)], uses=image)
         return image
 
     def record(self, commands: Sequence[Command]) -> Recording:
