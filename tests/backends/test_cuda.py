@@ -73,7 +73,12 @@ def test_the_ptx_assembles_with_its_products_asynchronous(architecture, name, tm
 @pytest.mark.parametrize("layout", [np.ascontiguousarray, channels_last])
 @pytest.mark.parametrize(
     ("shape", "outputs", "padding", "dtype"),
-    [((1, 64, 560, 256), 64, 1, "f2"), ((3, 48, 190, 248), 120, 0, BFLOAT16), ((2, 32, 200, 264), 56, 2, "f2")],
+    [
+        ((1, 64, 560, 256), 64, 1, "f2"),
+        ((3, 48, 190, 248), 120, 0, BFLOAT16),
+        ((2, 32, 200, 264), 56, 2, "f2"),
+        ((25, 64, 20, 256), 64, 1, "f2"),
+    ],
 )
 def test_large_3x3_layers(cuda, layout, shape, outputs, padding, dtype):
     random = np.random.default_rng(0)

@@ -39,3 +39,8 @@ def test_arrays_stay_in_images_from_call_to_call(image_gpu, shape, axis):
     assert y is x and y.storage == "image"
     assert_exact(y.numpy(), np.moveaxis(np.moveaxis(host, axis, -1) * factor * 3, -1, axis), "f2")
     assert ops.scale(y, 1, axis=axis).storage == "buffer"
+
+
+def test_an_image_rounds_as_a_buffer_does(image_gpu):
+    x = np.random.default_rng(0).uniform(1, 9, (2, 5, 7)).astype("f2")
+    assert_exact(guarded(image_gpu, ops.scale, x, 1.37, storage="image"), x.astype("f4") * np.float32(1.37), "f2")

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
@@ -37,7 +39,7 @@ def expected_picture(path, picture, model_channels):
 
 
 def noise(*shape, dtype=np.uint8):
-    return np.random.default_rng(0).integers(0, np.iinfo(dtype).max + 1, shape, dtype)
+    return np.random.default_rng(0).integers(1, np.iinfo(dtype).max + 1, shape, dtype)
 
 
 @pytest.mark.parametrize(("precision", "decibels"), [("fp32", 70), ("fp16", 57)])
@@ -65,6 +67,13 @@ def test_alpha_and_depth_on_a_gpu(tmp_path, gpu, bands, dtype):
     assert np.abs(Upscaler(path, gpu.info.id)(picture) - expected_picture(path, picture, 3)).max() <= 1
 
 
+def test_colour_that_is_hidden_under_alpha_makes_no_rim(device):
+    is_disc = np.hypot(*np.ogrid[-12:13, -12:13])[..., None] < 8
+    picture = np.where(is_disc, [255, 0, 0, 255], [0, 255, 0, 0]).astype(np.uint8)
+    result = Upscaler(Path(__file__).parents[2] / "examples/lanczos.json", device.info.id)(picture)
+    assert np.abs(result[result[..., 3] > 0][:, :3] - np.array([255, 0, 0])).max() <= 1
+
+
 def test_alpha_is_resampled_at_an_odd_scale(tmp_path):
     nodes, scales = [make_node("Resize", ["x", "", "scales"], ["y"])], {"scales": np.array([1, 1, 3, 3], "f4")}
     onnx.save(onnx_model(nodes, {"x": (1, 1, 8, 8)}, scales), tmp_path / "model.onnx")
@@ -77,11 +86,11 @@ def test_alpha_is_resampled_at_an_odd_scale(tmp_path):
 @pytest.mark.parametrize(("name", "overlap"), [("vgg7", 7), ("upconv7", 7), ("compact", 18)])
 def test_tiles_leave_no_seams(tmp_path, monkeypatch, name, overlap):
     NETWORKS[name](np.random.default_rng(0)).write(tmp_path / name)
-    upscaler, picture = Upscaler(tmp_path / f"{name}.onnx", "cpu"), noise(131, 97, 4)
+    upscaler, picture = Upscaler(tmp_path / f"{name}.onnx", "cpu"), noise(151, 127, 4) * (noise(151, 127, 1) > 99)
     whole = upscaler(picture)
     monkeypatch.setattr(upscaler_module, "_HOST_BYTES", 3 << 20)
     engine, reach = upscaler._engine(4, upscaler_module.DType.U8)
-    assert reach == overlap and min(upscaler._tile_counts(engine, picture.shape, reach)) > 1
+    assert reach == overlap + 7 and min(upscaler._tile_counts(engine, picture.shape, reach)) > 1
     assert np.abs(upscaler(picture).astype(int) - whole).max() <= 1 and psnr(upscaler(picture), whole) > 70
 
 

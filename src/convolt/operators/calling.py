@@ -12,14 +12,14 @@ from convolt.backends.device import Addressed, Device
 from convolt.errors import InputError
 from convolt.kernels.layout import is_image
 from convolt.operators.programs import Bound, Programs, Request
-from convolt.operators.tracing import Post, record
+from convolt.operators.tracing import Post, Step, record
 from convolt.runtime.array import DeviceArray
 from convolt.runtime.placement import ArrayLike, Placement, Storage, check_type, named_device, stored_as
 from convolt.runtime.transfer import download, host_form, lies_as, place, relayout, to_host, upload
 from convolt.scalar.dtypes import Array
 
 _FACTORS = ("x", "w", "a", "b", "out")  # whose types are never changed for the caller
-_NO_POST = (("value",),)
+_NO_POST: tuple[Step, ...] = (("value",),)
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ def call(
     storage: Storage = "buffer",
 ) -> Any:
     """The first of `operands` leads: the result follows its type and its order of axes."""
-    given, steps = flatten(operands), cast(tuple[Any, ...], _NO_POST)
+    given, steps = flatten(operands), _NO_POST
     if post:
         tape = record(post)
         steps = tuple(tape.steps)
@@ -77,10 +77,10 @@ def call(
     if out is not None:
         given["out"] = out
 
-    if isinstance(device, Device):
-        placement = Placement(device, "the layer is on")
+    if device is None or isinstance(device, str):
+        placement = Placement(None if device in (None, "auto") else named_device(device), '"device" is')
     else:
-        placement = Placement(None if device is None or device == "auto" else named_device(device), '"device" is')
+        placement = Placement(device if isinstance(device, Device) else named_device(device), "the layer is on")
     taken = {name: placement.take(x, name) for name, x in given.items()}
     home = placement.device or named_device("auto")
     with placement.ordered():

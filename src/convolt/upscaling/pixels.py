@@ -9,13 +9,15 @@ import numpy as np
 
 from convolt.formats.network import Network
 from convolt.graph.build import cast, constant, elementwise, placeholder
-from convolt.graph.convolution import conv_transpose
+from convolt.graph.convolution import conv, conv_transpose
 from convolt.graph.core import Graph, Tensor, open_size
 from convolt.graph.movement import concatenate, crop, pad, repeat, reshape, transpose
 from convolt.scalar.dtypes import DType
+from convolt.scalar.index import known
 from convolt.upscaling.geometry import Geometry
 
 _LUMA = (0.299, 0.587, 0.114)  # BT.601, as in waifu2x and JPEG
+_SPREAD = 7  # pixels; networks look farther, but hardly heed what they see there
 
 
 def wrap(network: Network, geometry: Geometry, bands: int, dtype: DType) -> Graph:
@@ -25,13 +27,31 @@ def wrap(network: Network, geometry: Geometry, bands: int, dtype: DType) -> Grap
     x = elementwise("multiply", cast(planes, DType.F32), 1 / white)
 
     colours = 3 if bands >= 3 else 1
-    y = _upscale_colour(network, geometry, _channels(x, 0, colours))
-    if bands > colours:
-        y = concatenate([y, _cubic(_channels(x, colours, 1), geometry.scale)], axis=1)
+    if bands == colours:
+        y = _upscale_colour(network, geometry, x)
+    else:
+        alpha = _channels(x, colours, 1)
+        y = _upscale_colour(network, geometry, _spread(_channels(x, 0, colours), alpha))
+        y = concatenate([y, _cubic(alpha, geometry.scale)], axis=1)
 
     y = cast(elementwise("rint", elementwise("multiply", _clamp(y), white)), dtype)
     y = transpose(y, (0, 2, 3, 1))
     return Graph({"picture": picture}, {"result": reshape(y, y.shape[1:])})
+
+
+def _spread(colour: Tensor, alpha: Tensor) -> Tensor:
+    """Give fully transparent pixels the colour of the visible ones nearby, so that what they hide makes no rim."""
+    is_visible, (y, x) = elementwise("greater", alpha, 0), np.ogrid[-_SPREAD : _SPREAD + 1, -_SPREAD : _SPREAD + 1]
+    mask, nearness = cast(is_visible, DType.F32), 100 / (1 + x * x + y * y) ** 2
+
+    def blur(planes: Tensor) -> Tensor:
+        weights = constant(np.broadcast_to(nearness, (*known(planes.shape[1:2]), 1, *nearness.shape)), DType.F32)
+        return conv(planes, weights, padding=[(_SPREAD, _SPREAD)] * 2, groups=planes.shape[1])
+
+    nearby = elementwise(
+        "divide", blur(elementwise("multiply", colour, mask)), elementwise("maximum", blur(mask), 1e-3)
+    )
+    return elementwise("where", is_visible, colour, nearby)
 
 
 def _upscale_colour(network: Network, geometry: Geometry, x: Tensor) -> Tensor:

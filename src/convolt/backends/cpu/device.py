@@ -57,7 +57,7 @@ class CpuRecording(Recording):
         return times
 
     def _run(self, table: Table, memories: Sequence[Memory]) -> None:
-        self._team.run(table, cast(Sequence[Addressed], memories))
+        self._team.run(table, cast("Sequence[Addressed]", memories))
 
     def _tabulate(self, dispatches: Sequence[Dispatch]) -> Table:
         kernels = [cast(NativeKernel, dispatch.executable) for dispatch in dispatches]

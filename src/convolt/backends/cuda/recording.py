@@ -28,7 +28,7 @@ class CudaRecording(Recording):
         self._graphs: OrderedDict[tuple[int, ...], _Graph] = OrderedDict()
 
     def launch(self, memories: Sequence[Memory]) -> None:
-        addresses = tuple([memory.address for memory in cast(Sequence[Addressed], memories)])
+        addresses = tuple([memory.address for memory in cast("Sequence[Addressed]", memories)])
         stream = self._context.stream.handle
         with self._context:
             if len(self._steps) <= _MOST_PLAIN_LAUNCHES:
@@ -45,7 +45,7 @@ class CudaRecording(Recording):
     def profile(self, memories: Sequence[Memory]) -> list[float]:
         """The commands run twice. Python queues the second round during the first, so it adds no gaps to the times."""
         addresses, stream = (
-            [memory.address for memory in cast(Sequence[Addressed], memories)],
+            [memory.address for memory in cast("Sequence[Addressed]", memories)],
             self._context.stream.handle,
         )
         with self._context:

@@ -110,14 +110,14 @@ class _Recording(Recording):
     def launch(self, memories: Sequence[Memory]) -> None:
         with _reporting("running kernels"):
             for step in self._steps:
-                step.enqueue(self._queue, cast(Sequence[_Memory], memories))
+                step.enqueue(self._queue, cast("Sequence[_Memory]", memories))
             self._queue.flush()
 
     def profile(self, memories: Sequence[Memory]) -> list[float]:
         with _reporting("running kernels"):
             self._queue.finish()
             timed = cl.CommandQueue(self._queue.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
-            events = [step.enqueue(timed, cast(Sequence[_Memory], memories)) for step in self._steps]
+            events = [step.enqueue(timed, cast("Sequence[_Memory]", memories)) for step in self._steps]
             timed.finish()
             return [(event.profile.end - event.profile.start) * 1e-9 for event in events]
 

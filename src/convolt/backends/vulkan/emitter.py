@@ -157,7 +157,9 @@ class _Emitter:
                 with self.only_if(self.scalar(op.mask) if op.mask else None):
                     self.store(op)
             case ir.WriteTexel():
-                colour = m.compose(m.float, self.pack(self.values[op.value], DType.F32))
+                # Drivers drop a conversion to fp16 and back, and then truncate as they write the texel.
+                rounded = self.round_as_half if op.image.dtype is DType.F16 else lambda x: x
+                colour = m.compose(m.float, [rounded(lane.register) for lane in self.values[op.value]])
                 m.statement(Op.ImageWrite, self.interface.image(op.image, True), self.texel(op), colour)
             case ir.Assign():
                 lanes, type = self.values[op.value], op.value.type

@@ -28,7 +28,7 @@ class VulkanRecording(Recording):
         self._bound: dict[tuple[int, ...], tuple[BoundCommands, CommandBuffer | None]] = {}  # the most lately used last
 
     def launch(self, memories: Sequence[Memory]) -> None:
-        key = tuple([memory.serial for memory in cast(Sequence[VulkanMemory], memories)])
+        key = tuple([memory.serial for memory in cast("Sequence[VulkanMemory]", memories)])
         bound, buffer = self._bound[key] = self._bound.pop(key) if key in self._bound else self._record(memories)
         self._device.queue.submit(buffer or bound.calls, uses=(bound, memories))
 
@@ -64,5 +64,5 @@ class VulkanRecording(Recording):
         return bound, buffer
 
     def _bind(self, memories: Sequence[Memory]) -> BoundCommands:
-        own = cast(Sequence[VulkanMemory], memories)
+        own = cast("Sequence[VulkanMemory]", memories)
         return BoundCommands(self._device.handle, self._device.max_row_length, self._commands, own)

@@ -62,23 +62,27 @@ class HopperConv(ConvSpec):
     map: TensorMap
     unit: MatrixUnit
     multiprocessors: int
+    #: Whether each strip is cut at the same rows instead, though that leaves some multiprocessors idle. Neighbours then
+    #: run abreast, and share the cache lines that a planar row has in common with the next strip's.
+    is_abreast: bool = False
 
     def run(self, k: Kernel) -> None:
         share, channel_tile = k.workgroup(self.grid)
         per_share = (self._rows + self.grid[0] - 1) // self.grid[0]
         first = k.let(share * per_share)
         count = k.let(minimum(per_share, self._rows - first))
-        writers = WARPGROUP if self._is_planar else 1
+        inputs = k.let((count + TAPS - 1) * (count > 0))  # a copy that nobody awaits must not outlive the kernel
+        writers = WARPGROUP if self.is_planar else 1
         ring = Ring(k, self.map.dtype, 2 * _PAIRS * ROW, _RING_ROWS, writers, CONSUMERS * WARPGROUP // WARP)
-        planar = Ring(k, self.map.dtype, ROW * _PLANAR_WIDTH, _PLANAR_ROWS, 1, WARPGROUP) if self._is_planar else None
+        planar = Ring(k, self.map.dtype, ROW * _PLANAR_WIDTH, _PLANAR_ROWS, 1, WARPGROUP) if self.is_planar else None
         for is_producer in roles(k):
             if not is_producer:
                 self.consume(k, ring, channel_tile, first, count)
             elif planar:
-                self.produce_planar(k, ring, planar, first, count + TAPS - 1)
+                self.produce_planar(k, ring, planar, first, inputs)
             else:
                 with k.when(k.thread % WARPGROUP < 1):
-                    for row in k.loop(count + TAPS - 1):
+                    for row in k.loop(inputs):
                         ring.fill(row, [self._box(first + row)])
 
     def produce_planar(self, k: Kernel, ring: Ring, planar: Ring, first: Int, count: Int) -> None:
@@ -144,8 +148,17 @@ class HopperConv(ConvSpec):
 
     @property
     def grid(self) -> Shape:
-        channel_tiles = ceil_div(self.problem.outputs, ROWS)
-        return maximum(minimum(self.multiprocessors // channel_tiles, self._rows // CONSUMERS), 1), channel_tiles
+        shares = self._bands * self.columns if self.is_abreast else minimum(self.most_shares, self._rows // CONSUMERS)
+        return maximum(shares, 1), ceil_div(self.problem.outputs, ROWS)
+
+    @property
+    def most_shares(self) -> int:
+        return self.multiprocessors // ceil_div(self.problem.outputs, ROWS)
+
+    @property
+    def columns(self) -> Int:
+        """The strips of all pictures."""
+        return self.problem.batch * ceil_div(self.problem.size[2], STRIP)
 
     @property
     def threads(self) -> int:
@@ -167,13 +180,18 @@ class HopperConv(ConvSpec):
     def _box(self, number: Int) -> tuple[TensorMap, Shape]:
         (item, strip, row), (_, down, right) = unravel(number, self._strips), self.problem.windows
         x = right.source(strip * STRIP, 0) - self._skew
-        corner = (x, 0) if self._is_planar else (0, x)
+        corner = (x, 0) if self.is_planar else (0, x)
         return self.map, (*corner, down.source(row, 0), item)[: len(self.map.box)]
 
     @property
     def _strips(self) -> Shape:
         _, height, width = self.problem.size
-        return self.problem.batch, ceil_div(width, STRIP), height + TAPS - 1
+        rows = (height + TAPS - 2 + self._bands) // self._bands * self._bands
+        return self.problem.batch, ceil_div(width, STRIP), rows
+
+    @property
+    def _bands(self) -> Int:
+        return maximum(self.most_shares // self.columns, 1) if self.is_abreast else 1
 
     @property
     def _rows(self) -> Int:
@@ -184,13 +202,13 @@ class HopperConv(ConvSpec):
         return list(itertools.product(range(TAPS), range(TAPS), range(ceil_div(self.problem.inputs, DEPTH))))
 
     @property
-    def _is_planar(self) -> bool:
+    def is_planar(self) -> bool:
         return not self.map.is_swizzled
 
     @property
     def _skew(self) -> int:
         """The pixels by which a planar copy starts early, to be aligned."""
-        return -self.problem.windows[2].before % 8 if self._is_planar else 0
+        return -self.problem.windows[2].before % 8 if self.is_planar else 0
 
     @property
     def _stores_channels(self) -> bool:

@@ -1,0 +1,73 @@
+"""Runs a sample of every kernel on buffers of exact size, for a memory and race checker to watch.
+
+python -m tests.sample DEVICE [large | faulty]
+"""
+
+import sys
+
+import numpy as np
+
+import convolt
+from convolt import ops, post
+from convolt.backends.device import Dispatch, Span
+from convolt.backends.discovery import open_device
+from convolt.lang import Kernel
+from convolt.runtime import array
+from convolt.scalar.dtypes import DType
+from tests.reference import BFLOAT16, channels_last, integers
+
+#: (operator, shapes, type, options)
+SMALL = [
+    (ops.conv, [(2, 5, 7, 9), (11, 5, 3, 3), (11,)], "f2", {"padding": 1, "post": [post.relu]}),
+    (
+        ops.conv,
+        [(1, 20, 6, 35), (6, 10, 2, 3)],
+        "f4",
+        {"groups": 2, "stride": (1, 2), "padding": 2, "padding_mode": "reflect"},
+    ),
+    (ops.conv_transpose, [(1, 9, 4, 5), (9, 3, 4, 4)], BFLOAT16, {"stride": 2, "padding": 1}),
+    (ops.depthwise_conv, [(2, 40, 17, 30), (40, 1, 3, 3)], "f2", {"padding": 1}),
+    (
+        ops.depthwise_conv,
+        [(1, 3, 4, 6, 7), (6, 1, 2, 3, 5)],
+        "i1",
+        {"padding": [(1, 0), (-1, 2), (3, 3)], "out_dtype": "uint8"},
+    ),
+    (ops.matmul, [(2, 33, 19), (2, 19, 9), (9,)], "f2", {}),
+    (ops.scale, [(3, 5, 7), (5,), (5,)], "f4", {}),
+]
+LARGE = [
+    (ops.conv, [(1, 64, 540, 248), (64, 64, 3, 3), (64,)], "f2", {"padding": 1}),
+    (ops.conv, [(1, 128, 99, 500), (128, 128, 3, 3)], "f2", {}),
+    (ops.depthwise_conv, [(32, 160, 30, 56), (160, 1, 7, 7)], "f2", {"padding": 3}),
+    (ops.matmul, [(1800, 328), (328, 2040), (2040,)], "f2", {}),
+]
+
+
+def write_past_a_buffer(name):
+    device, k = open_device(name), Kernel()
+    k.buffer(0, DType.F32)[4] = k.constant(1)
+    dispatch = Dispatch(device.load(device.compile(k.finish("faulty"))), (Span(0, 0, 16),), (), 1)
+    device.record([dispatch]).launch([memory := device.allocate(16)])
+    device.download(memory)
+
+
+def main(device, *flags):
+    array.size_class = lambda nbytes, most: nbytes
+    if "faulty" in flags:
+        return write_past_a_buffer(device)
+    random = np.random.default_rng(0)
+    for operator, shapes, dtype, options in SMALL + LARGE * ("large" in flags):
+        x, *others = (integers(random, dtype, *shape) for shape in shapes)
+        expected = operator(x, *others, **options, device="cpu")
+        variants = [(x, {}), (channels_last(x), {})]
+        if operator in (ops.scale, ops.matmul) and not device.startswith("cuda"):
+            variants.append((x, {"storage": "image"}))
+        for given, storage in variants:
+            result = operator(convolt.to_device(given, device), *others, **options, **storage)
+            assert np.array_equal(result.numpy(), expected), (operator, shapes)
+    return print("the sample is right")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
