@@ -152,7 +152,7 @@ class _Layer:
         out_dtype: Any = None,
         storage: Storage = "buffer",
     ) -> None:
-        self._definition, self._attributes, self._device = definition, attributes, named_device(device)
+        self._definition, self._attributes, self._device = definition, attributes, named_device(device or "auto")
         self._post, self._out_dtype, self._storage = post, out_dtype, storage
         self._programs = Programs({name: _own_copy(x, name) for name, x in flatten(weights).items()})
         self._input = "a" if definition is definitions.matrix_product else "x"
@@ -242,14 +242,16 @@ def _conv_attributes(
 
 def _frozen(value: Any) -> Any:
     """Sequences as tuples, which can be keys."""
-    if type(value) is not int and (isinstance(value, list | tuple) or np.ndim(value)):
+    if type(value) is int:
+        return value
+    if isinstance(value, list | tuple) or np.ndim(value):
         return tuple(map(_frozen, value))
-    return value
+    return int(value) if np.asarray(value).dtype.kind in "iu" else repr(value)  # as a key, 2.0 would pass for 2
 
 
 def _own_copy(x: ArrayLike, name: str) -> Any:
     placement = Placement(None, "")
     array = placement.take(x, name)
-    with placement.ordered():
+    with placement:
         array = array.numpy() if isinstance(array, DeviceArray) else on_host(array, name)
     return np.array(array, array.dtype.newbyteorder("="), order="C")

@@ -34,10 +34,14 @@ __all__ = [
 ]
 
 
-def _activation(function: str, *default: float) -> Callable[..., Any]:
+def _activation(function: str, **defaults: float) -> Callable[..., Any]:
+    default = defaults.values()
+
     def step(argument: object = None, **named: object) -> Any:
         if type(argument) is Traced:
             return argument.tape.apply(function, argument, *default)
+        if unknown := named.keys() - defaults.keys():
+            raise InputError(f'post.{function} has no argument "{min(unknown)}"')
         given = [argument] * (argument is not None) + list(named.values())
         if len(given) > len(default):
             raise InputError(f"post.{function} takes {len(default)} arguments, but got {len(given)}")
@@ -59,8 +63,8 @@ def _with_tensor(function: str) -> Callable[[ArrayLike], Post]:
 relu, sigmoid, tanh, swish, hard_swish, gelu = map(
     _activation, ("relu", "sigmoid", "tanh", "swish", "hard_swish", "gelu")
 )
-leaky_relu = _activation("leaky_relu", 0.01)  # the slope
-elu = _activation("elu", 1.0)  # alpha
+leaky_relu = _activation("leaky_relu", slope=0.01)
+elu = _activation("elu", alpha=1.0)
 add, subtract, multiply, minimum, maximum = map(_with_tensor, ("add", "subtract", "multiply", "minimum", "maximum"))
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -161,8 +160,8 @@ class Device(ABC):
         """A texture with four `dtype` in a texel, which only kernels can reach. Only where `limits` allow one."""
         raise NotImplementedError
 
-    def on_stream(self, stream: int) -> AbstractContextManager[None]:
-        """CUDA only. Inside it, this thread's launches go on the caller's `stream`, in order with all other work."""
+    def use_stream(self, stream: int) -> None:
+        """CUDA only. Put this thread's launches on the caller's `stream`, still in order with all other work."""
         raise NotImplementedError
 
     def hand_over(self, stream: int) -> None:

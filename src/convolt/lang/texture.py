@@ -23,19 +23,21 @@ def texture_size(elements: int, side: int) -> tuple[int, int]:
 
 @dataclass(frozen=True)
 class Texture(Buffer):
-    """Any element can be loaded, but a store must be of whole texels."""
+    """Any element can be loaded, but a store starts at a texel and fills it, with zeros if need be."""
 
     width: int = 0
 
     def _load_run(self, start: Int, where: Int, count: int) -> Value:
         zero = constant(self.builder, 0, DType.F32, count)
         if where == 0:
-            return zero.astype(self.dtype)
+            return zero
         value = concatenate([self._element(start + lane, where) for lane in range(count)])
         return value if where == 1 else select(self._truth(where), value, zero)
 
     def _store_run(self, start: Int, where: Int, value: Value) -> None:
-        assert start % TEXEL == 0 and len(value) % TEXEL == 0, "an image is written in whole texels"
+        assert start % TEXEL == 0, "an image is written in whole texels"
+        if spare := -len(value) % TEXEL:
+            value = concatenate([value, constant(self.builder, 0, value.dtype, spare)])
         branch = ir.Branch(self.builder.condition(where))
         with self.builder.scope(branch.then):
             for first in range(0, len(value), TEXEL):

@@ -84,7 +84,7 @@ class Arguments:
         """The array, which must have `shape`; `why` says for what reason. By default its shape is baked in."""
         if shape is not None and self.real(shape) != self.shape(name):
             raise InputError(f'"{name}" has shape {self.shape(name)}, but must have {self.real(shape)}{why}')
-        if name in self._constants:
+        if name in self._constants and self._constants[name].size:
             return constant(self._constants[name])
         return self.inputs.setdefault(name, placeholder(self.shape(name) if shape is None else shape, self.dtype(name)))
 
@@ -101,6 +101,8 @@ class Arguments:
         own = self.shape(name)
         if math.prod(own) == 1:
             return reshape(self.tensor(name), ())
+        if len(own) > 1 and name.endswith((".scale", ".zero_point")):
+            raise InputError(f'"{name}" has shape {own}, but must be one number or a vector with one for each channel')
         if len(own) > 1:
             return self.broadcast(name, target)
         x = self.tensor(name, [target[axis]], f", which is the size of axis {axis % len(target)}, or be one number")

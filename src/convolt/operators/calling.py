@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, cast
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from convolt.backends.device import Addressed, Device
 from convolt.errors import InputError
 from convolt.kernels.layout import is_image
-from convolt.operators.programs import Bound, Programs, Request
+from convolt.operators.programs import Bound, Programs, Request, check_not_broadcast
 from convolt.operators.tracing import Post, Step, record
 from convolt.runtime.array import DeviceArray
 from convolt.runtime.placement import ArrayLike, Placement, Storage, check_type, named_device, stored_as
@@ -40,10 +41,12 @@ def flatten(operands: Mapping[str, ArrayLike]) -> dict[str, ArrayLike]:
     arrays = {}
     for name, x in operands.items():
         if type(x) is Quantized:
+            if name not in _FACTORS:
+                raise InputError(f'"{name}" cannot be quantized; give the numbers that it stands for')
             arrays[name], arrays[f"{name}.scale"] = x.values, x.scale
             if type(x.zero_point) is not int or x.zero_point:
                 arrays[f"{name}.zero_point"] = x.zero_point
-        elif x is not None or name in _FACTORS:
+        elif x is not None or name != "bias":
             arrays[name] = x
     return arrays
 
@@ -69,23 +72,28 @@ def call(
 ) -> Any:
     """The first of `operands` leads: the result follows its type and its order of axes."""
     given, steps = flatten(operands), _NO_POST
-    if post:
+    if post is not None:
         tape = record(post)
         steps = tuple(tape.steps)
         for number, x in enumerate(tape.arrays):
             given[f"post array {number}"] = x
     if out is not None:
+        if not hasattr(out, "__dlpack__"):
+            raise InputError(f'"out" must be an array, not {type(out).__name__}')
         given["out"] = out
 
     if device is None or isinstance(device, str):
         placement = Placement(None if device in (None, "auto") else named_device(device), '"device" is')
     else:
         placement = Placement(device if isinstance(device, Device) else named_device(device), "the layer is on")
-    taken = {name: placement.take(x, name) for name, x in given.items()}
+    taken: dict[str, DeviceArray | Array | float] = {}
+    for name, x in given.items():
+        is_in_place = name == "out" and x is given.get("x")
+        taken[name] = taken["x"] if is_in_place else x if type(x) is float else placement.take(x, name)
     home = placement.device or named_device("auto")
-    with placement.ordered():
+    with placement:
         arrays = {
-            name: x if type(x) is DeviceArray else _place(cast(Array, x), name, home, ("out",) in steps)
+            name: x if isinstance(x, DeviceArray) else _place(x, name, home, ("out",) in steps)
             for name, x in taken.items()
         }
         if storage != "buffer":
@@ -109,17 +117,27 @@ def call(
         )
         if out is None:
             result = _launch(bound, arrays, DeviceArray.empty(home, bound.result))
-            return result if placement.is_on_device else to_host(result)
-        _launch_into(bound, arrays, taken["out"], out)
+            if not placement.is_on_device:
+                return to_host(result)
+            return result if storage == "buffer" else stored_as(result, storage, "the result", result.ndim - 1)
+        _launch_into(bound, arrays, cast("DeviceArray | Array", taken["out"]))
         return out
 
 
-def _place(x: Array, name: str, device: Device, reads_out: bool) -> DeviceArray:
+@lru_cache(maxsize=64)
+def _place_number(digits: str, name: str, device: Device) -> DeviceArray:
+    return place(on_host(np.array(float.fromhex(digits)), name), device)
+
+
+def _place(x: Array | float, name: str, device: Device, reads_out: bool) -> DeviceArray:
+    if isinstance(x, float):
+        return _place_number(x.hex(), name, device)
     x = on_host(x, name)
     if name != "out":
         return place(x, device)
     if not x.flags.writeable:
         raise InputError('"out" is read-only')
+    check_not_broadcast(x.shape, x.strides)
     form = host_form(x)
     if device.shares_host_memory and lies_as(x, form):
         return place(x, device)
@@ -132,10 +150,8 @@ def _launch(bound: Bound, arrays: Mapping[str, DeviceArray], target: DeviceArray
     return target
 
 
-def _launch_into(bound: Bound, arrays: Mapping[str, DeviceArray], taken: DeviceArray | Array, given: ArrayLike) -> None:
+def _launch_into(bound: Bound, arrays: Mapping[str, DeviceArray], taken: DeviceArray | Array) -> None:
     """A result goes by way of other memory if it would overwrite what its kernel has yet to read."""
-    if not (isinstance(given, np.ndarray | DeviceArray) or hasattr(given, "__dlpack__")):
-        raise InputError(f'"out" must be an array, not {type(given).__name__}')
     target = arrays["out"]
     is_safe = target.form is bound.result and not any(
         _overlaps(arrays[name], target) and not (name in bound.pointwise and _is_same(arrays[name], target))

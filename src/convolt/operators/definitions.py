@@ -23,6 +23,7 @@ class Result(NamedTuple):
     tensor: Tensor
     channel_axis: int
     follows_layout: bool = True  # of the first input
+    fills_texels: bool = True  # whether its kernel has neighbours along the channel axis in one thread
 
 
 def conv(
@@ -38,7 +39,7 @@ def conv(
         name: _per_axis(name, value, rank - 2, least=1) for name, value in (("stride", stride), ("dilation", dilation))
     }
     pads = _padding(padding, rank - 2)
-    if mode not in _PADDING_MODES:
+    if not isinstance(mode, str) or mode not in _PADDING_MODES:
         raise InputError(f'"padding_mode" {mode!r} is not known ({", ".join(_PADDING_MODES)} are)')
 
     x, w, groups = (
@@ -90,6 +91,9 @@ def _depthwise_operands(arguments: Arguments) -> tuple[Tensor, Tensor, Int]:
 def matrix_product(arguments: Arguments, transpose_a: Any, transpose_b: Any, accumulate: Any) -> Result:
     if accumulate not in ("fp32", "fp16") or (accumulate == "fp16" and arguments.dtype("a") is not DType.F16):
         raise InputError(f'"accumulate" is {accumulate!r}, but must be "fp32", or "fp16" for inputs of float16')
+    for name, flag in (("transpose_a", transpose_a), ("transpose_b", transpose_b)):
+        if not isinstance(flag, int | np.bool_):
+            raise InputError(f'"{name}" is {flag!r}, but must be True or False')
     a_shape, b_shape = arguments.shape("a"), arguments.shape("b")
     for name, shape in (("a", a_shape), ("b", b_shape)):
         if not shape:
@@ -131,7 +135,8 @@ def matrix_product(arguments: Arguments, transpose_a: Any, transpose_b: Any, acc
         kept = [*x.shape, 1] if len(b_shape) == 1 else [*x.shape]
         return movement.reshape(x, [*kept[:-1], 1, *kept[-1:]] if len(a_shape) == 1 and len(kept) > 1 else kept)
 
-    return Result(movement.reshape(_rescaled(arguments, y, scales, bias), result), -1, follows_layout=False)
+    y = movement.reshape(_rescaled(arguments, y, scales, bias), result)
+    return Result(y, -1, follows_layout=False, fills_texels=len(b_shape) > 1)
 
 
 def _without_product(arguments: Arguments, a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool) -> Result:
@@ -143,7 +148,13 @@ def _without_product(arguments: Arguments, a: Tensor, b: Tensor, transpose_a: bo
         *arguments.real((*rows, *columns)),
     )
     y = movement.broadcast(constant(0, a.dtype.widened), arguments.start_again(shape))
-    return Result(_rescaled(arguments, y, {}, lambda: arguments.broadcast("bias", y.shape)), -1, follows_layout=False)
+    scales = {
+        "a.scale": lambda: arguments.along("a.scale", y.shape, -1 - len(columns)),
+        "b.scale": lambda: arguments.along("b.scale", y.shape, -1),
+    }
+    return Result(
+        _rescaled(arguments, y, scales, lambda: arguments.broadcast("bias", y.shape)), -1, follows_layout=False
+    )
 
 
 def _known_axes(a_shape: tuple[int, ...], b_shape: tuple[int, ...]) -> list[int]:

@@ -1,11 +1,9 @@
 """From the description of a call to the program that runs it."""
 
 import threading
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
-
-import numpy as np
 
 from convolt.backends.device import Device
 from convolt.compiler.lowering import compile_graph
@@ -20,6 +18,7 @@ from convolt.runtime.array import Form, form_of, image_layout
 from convolt.runtime.engine import Engine
 from convolt.runtime.placement import Storage, check_image
 from convolt.scalar.dtypes import Array, DType
+from convolt.scalar.index import Int
 
 Kept = TypeVar("Kept")
 
@@ -58,8 +57,8 @@ class Programs:
     def find(self, key: Hashable) -> Bound | None:
         try:
             return self._calls.get(key)
-        except TypeError:
-            raise InputError("an option is neither a number, a name, a type nor a sequence of numbers") from None
+        except TypeError:  # an option that is no key is wrong, and binding says which it is
+            return None
 
     def bind(self, key: Hashable, request: Request) -> Bound:
         with self._lock:
@@ -73,8 +72,9 @@ class Programs:
         fixed = {name: form_of(x.shape, DType.of(x.dtype)) for name, x in self._constants.items()}
         arguments = Arguments({**request.forms, **fixed}, self._constants)
         result = request.definition(arguments, *request.attributes)
-        y = epilogue.replay(request.steps, result, arguments)
-        y = epilogue.convert(y, _result_type(request, y))
+        wanted = _wanted_type(request)
+        y = epilogue.replay(request.steps, result, arguments, keeps_integers=wanted in (None, DType.I32))
+        y = epilogue.convert(y, wanted or _default_type(request, y))
         shape, layout = arguments.check_result(y), _result_layout(request, result, y)
         form = form_of(shape, y.dtype, layout)
         if form.nbytes == 0:
@@ -92,13 +92,23 @@ class Programs:
         return Bound(engine, tuple(inputs), frozenset(inputs).difference(factors), form)
 
 
-def _result_type(request: Request, y: Tensor) -> DType:
-    leading, out = next(iter(request.forms.values())).dtype, request.forms.get("out")
+def check_not_broadcast(shape: Sequence[int], strides: Sequence[Int]) -> None:
+    if all(shape) and any(stride == 0 and size > 1 for size, stride in zip(shape, strides, strict=True)):
+        raise InputError('"out" is a broadcast view, whose elements share memory')
+
+
+def _default_type(request: Request, y: Tensor) -> DType:
+    leading = next(iter(request.forms.values())).dtype
+    return leading if leading.is_float else DType.F32 if y.dtype is DType.BOOL else y.dtype
+
+
+def _wanted_type(request: Request) -> DType | None:
+    out = request.forms.get("out")
     wanted = request.out_dtype if request.out_dtype is not None or out is None else out.dtype.value
     if wanted is None:
-        return leading if leading.is_float else DType.F32 if y.dtype is DType.BOOL else y.dtype
+        return None
     names = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
-    name = str(wanted).removeprefix("torch.") if not isinstance(wanted, type) else np.dtype(wanted).name
+    name = str(wanted).removeprefix("torch.") if not isinstance(wanted, type) else wanted.__name__
     dtype = next((each for each in _RESULT_TYPES if each.value == names.get(name, name)), None)
     if dtype is None:
         argument = "out_dtype" if request.out_dtype is not None else "out"
@@ -114,13 +124,9 @@ def _result_layout(request: Request, result: Result, y: Tensor) -> Layout:
     leading, out = next(iter(request.forms.values())), request.forms.get("out")
     if request.storage == "image":
         check_image(y.dtype, y.rank, "out_dtype")
-        return image_layout(request.device, result.channel_axis % y.rank)
-    if (
-        out
-        and isinstance(out.layout, Strided)
-        and any(s == 0 and n > 1 for s, n in zip(out.layout.strides, out.shape, strict=True))
-    ):
-        raise InputError('"out" is a broadcast view, whose elements share memory')
+        return image_layout(request.device, result.channel_axis % y.rank) if result.fills_texels else ROW_MAJOR
+    if out and isinstance(out.layout, Strided):
+        check_not_broadcast(out.shape, out.layout.strides)
     if out and not is_image(out.layout):
         return out.layout
     return leading.layout if result.follows_layout and isinstance(leading.layout, Dense) else ROW_MAJOR

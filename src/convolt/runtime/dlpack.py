@@ -87,7 +87,7 @@ def borrow(x: Any, name: str) -> tuple[DeviceArray, int | None]:
             raise BufferError("it is neither on the CPU nor on CUDA")
         stream = _stream_of(x, number, is_torch) if kind in (_CUDA, _CUDA_MANAGED) else None
         capsule = (x.detach().resolve_neg() if is_torch else x).__dlpack__(stream=stream)
-    except (BufferError, RuntimeError, TypeError) as error:
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f'"{name}" cannot be taken through DLPack ({error})') from None
     tensor = _open(capsule)
     dtype = next((each for each, code in _CODES.items() if (code, 8 * each.size) == (tensor.code, tensor.bits)), None)

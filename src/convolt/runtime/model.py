@@ -64,7 +64,7 @@ class Model:
     def profile(self, *inputs: ArrayLike) -> list[KernelTime]:
         """Run once, and say how long each kernel took on the device."""
         placement, arrays = self._take(inputs)
-        with placement.ordered():
+        with placement:
             timed = self._open().profile(self._place(arrays))
         return [KernelTime(each.launch.label, seconds, each.flops, each.nbytes) for each, seconds in timed]
 
@@ -89,7 +89,7 @@ class Model:
 
     def _run(self, inputs: Sequence[ArrayLike]) -> Sequence[DeviceArray | Array]:
         placement, arrays = self._take(inputs)
-        with placement.ordered():
+        with placement:
             outputs = self._open().launch(self._place(arrays))
             return outputs if placement.is_on_device else [to_host(each) for each in outputs]
 

@@ -1,6 +1,5 @@
 """Where a call runs, given the arrays that a user has passed, and where its results go."""
 
-from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
 from typing import Any, Literal, TypeAlias
 
@@ -19,18 +18,17 @@ from convolt.scalar.dtypes import Array, DType
 ArrayLike: TypeAlias = Any
 Storage: TypeAlias = Literal["buffer", "image"]
 
-_IN_ORDER = nullcontext()
-
 
 class Placement:
     """Takes a call's arrays one by one. Those on a device must agree, and then the results stay there too."""
 
-    __slots__ = ("device", "is_on_device", "reason", "stream")
+    __slots__ = ("device", "is_on_device", "reason", "streams")
 
     def __init__(self, device: Device | None, reason: str) -> None:
         """`device` is the one that the call is bound to, if any, and `reason` says by what."""
         self.device, self.reason = device, reason
-        self.is_on_device, self.stream = False, DEFAULT_STREAM
+        self.is_on_device = False
+        self.streams: list[int] = []
 
     def take(self, x: ArrayLike, name: str) -> DeviceArray | Array:
         """`x` as a device array, or as a NumPy array if it is on the host."""
@@ -40,7 +38,8 @@ class Placement:
             x, stream = borrow(x, name)
             if stream is None:
                 return host_view(x)
-            self.stream = stream
+            if stream not in self.streams:
+                self.streams.append(stream)
         if self.device is not x.home:
             if self.device is not None and self.device.info != x.home.info:
                 raise InputError(f'"{name}" is on {x.device}, but {self.reason} {self.device.info.id}')
@@ -48,9 +47,18 @@ class Placement:
         self.is_on_device = True
         return x  # type: ignore[no-any-return]
 
-    def ordered(self) -> AbstractContextManager[None]:
-        """Inside this, work is queued on the stream of the library that the arrays came from."""
-        return _IN_ORDER if self.stream == DEFAULT_STREAM or not self.device else self.device.on_stream(self.stream)
+    def __enter__(self) -> None:
+        """Inside this, work is queued on the stream of the first array that has one, in order with the others'."""
+        if self.streams and self.device:
+            for other in self.streams[1:]:
+                self.device.hand_over(other)
+            self.device.use_stream(self.streams[0])
+
+    def __exit__(self, *exception: object) -> None:
+        if self.streams and self.device:
+            for other in self.streams[1:]:
+                self.device.hand_over(other)
+            self.device.use_stream(DEFAULT_STREAM)
 
 
 def to_device(x: ArrayLike, device: str = "auto", storage: Storage = "buffer") -> DeviceArray:
@@ -58,12 +66,12 @@ def to_device(x: ArrayLike, device: str = "auto", storage: Storage = "buffer") -
     placement, target = Placement(None, ""), named_device(device)
     array = placement.take(x, "x")
     if isinstance(array, DeviceArray) and array.home.info != target.info:
-        with placement.ordered():
+        with placement:
             array = download(array)
     if not isinstance(array, DeviceArray):
         check_type(array, "x")
         array = upload(array, target, host_form(array))
-    with placement.ordered():
+    with placement:
         return stored_as(array, storage, "x", axis=1 if array.ndim > 2 else array.ndim - 1)
 
 

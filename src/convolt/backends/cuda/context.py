@@ -3,19 +3,19 @@
 import contextlib
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from convolt.backends.cuda.driver import cu, made
 from convolt.errors import DeviceError
 
-#: All work is ordered as if it ran on the legacy default stream. This is its handle in CUDA, and its name in DLPack.
+#: Where work goes unless a caller's arrays come with a stream. This is its handle in CUDA, and its name in DLPack.
 DEFAULT_STREAM = 1
 
 _UNTIMED = 0x2
 
 
-class _Stream(threading.local):
-    handle = DEFAULT_STREAM
+class _Wanted(threading.local):
+    stream = DEFAULT_STREAM
 
 
 class Context:
@@ -23,9 +23,9 @@ class Context:
 
     def __init__(self, device: int) -> None:
         self._handle = made(cu.DevicePrimaryCtxRetain, device)
-        self._lock = threading.RLock()
-        #: Where this thread's launches go.
-        self.stream = _Stream()
+        self._lock, self._wanted, self._last_stream = threading.RLock(), _Wanted(), DEFAULT_STREAM
+        self.capturing = threading.Lock()  # held while a graph is captured, which a wait for the context would spoil
+        self._doomed: list[tuple[Callable[[int], None], int, bool]] = []
         with self:
             self._event = made(cu.EventCreate, _UNTIMED)
 
@@ -35,30 +35,43 @@ class Context:
     def __exit__(self, *exception: object) -> None:
         cu.CtxPopCurrent(None)
 
-    def order(self, first: int, second: int) -> None:
-        """Make the stream `second` wait for what is on `first` now."""
+    def use_stream(self, stream: int) -> None:
+        """Where this thread's work goes from now on."""
+        self._wanted.stream = stream
+
+    def enqueue(self, work: Callable[..., None], *arguments: object) -> None:
+        """Call `work(*arguments, stream)`, with this thread's stream behind all of Convolt's work on any other."""
+        stream = self._wanted.stream
         with self._lock, self:
-            cu.EventRecord(self._event, first)
-            cu.StreamWaitEvent(second, self._event, 0)
+            if stream != self._last_stream:
+                if self._last_stream == DEFAULT_STREAM:
+                    cu.EventRecord(self._event, DEFAULT_STREAM)
+                cu.StreamWaitEvent(stream, self._event, 0)
+                self._last_stream = stream
+            work(*arguments, stream)
+            if stream != DEFAULT_STREAM:  # now, since its owner may destroy it before the next call
+                cu.EventRecord(self._event, stream)
 
-    @contextlib.contextmanager
-    def on_stream(self, stream: int) -> Iterator[None]:
-        """Launch on the caller's `stream`, after all of Convolt's earlier work and before all of its later work."""
-        with self._lock:
-            self.order(DEFAULT_STREAM, stream)
-            self.stream.handle = stream
-            try:
-                yield
-            finally:
-                self.stream.handle = DEFAULT_STREAM
-                self.order(stream, DEFAULT_STREAM)
+    def wait(self) -> None:
+        self.enqueue(lambda stream: None)
+        with self:
+            cu.StreamSynchronize(self._wanted.stream)
 
-    def destroy_with(self, owner: object, destroy: Callable[[int], None], handle: int) -> int:
+    def destroy_with(self, owner: object, destroy: Callable[[int], None], handle: int, waits: bool = True) -> int:
         """Give `handle` the lifetime of `owner`, and of the work that may use it. At exit the driver reclaims it."""
-        weakref.finalize(owner, self._destroy, destroy, handle).atexit = False
+        weakref.finalize(owner, self._destroy, destroy, handle, waits).atexit = False
         return handle
 
-    def _destroy(self, destroy: Callable[[int], None], handle: int) -> None:
-        with contextlib.suppress(DeviceError), self:  # a failed context has freed everything, and its calls say so
-            cu.CtxSynchronize()
-            destroy(handle)
+    def _destroy(self, destroy: Callable[[int], None], handle: int, waits: bool) -> None:
+        self._doomed.append((destroy, handle, waits))
+        if not self.capturing.acquire(blocking=False):
+            return
+        try:
+            with contextlib.suppress(DeviceError), self:  # a failed context has freed everything, and its calls say so
+                while self._doomed:
+                    destroy, handle, waits = self._doomed.pop()
+                    if waits:
+                        cu.CtxSynchronize()
+                    destroy(handle)
+        finally:
+            self.capturing.release()

@@ -2,7 +2,6 @@
 
 import ctypes
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 
 import llvmlite
 import numpy as np
@@ -55,11 +54,14 @@ class CudaDevice(Device):
         return CudaRecording(self._context, commands)
 
     def wait(self) -> None:
-        with self._context:
-            cu.StreamSynchronize(self._context.stream.handle)
+        self._context.wait()
 
-    def on_stream(self, stream: int) -> AbstractContextManager[None]:
-        return self._context.on_stream(stream)
+    def use_stream(self, stream: int) -> None:
+        self._context.use_stream(stream)
 
     def hand_over(self, stream: int) -> None:
-        self._context.order(DEFAULT_STREAM, stream)
+        self._context.use_stream(stream)
+        try:
+            self._context.enqueue(lambda stream: None)
+        finally:
+            self._context.use_stream(DEFAULT_STREAM)

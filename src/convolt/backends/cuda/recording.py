@@ -29,37 +29,39 @@ class CudaRecording(Recording):
 
     def launch(self, memories: Sequence[Memory]) -> None:
         addresses = tuple([memory.address for memory in cast("Sequence[Addressed]", memories)])
-        stream = self._context.stream.handle
-        with self._context:
-            if len(self._steps) <= _MOST_PLAIN_LAUNCHES:
-                for step in self._steps:
-                    step.enqueue(addresses, stream)
-                return
-            if addresses not in self._graphs:
-                self._graphs[addresses] = _Graph(self._context, self._steps, addresses)
-            self._graphs.move_to_end(addresses)
-            cu.GraphLaunch(self._graphs[addresses].handle, stream)
-        if len(self._graphs) > _KEPT_GRAPHS:
-            self._graphs.popitem(last=False)
+        self._context.enqueue(self._enqueue, addresses)
 
     def profile(self, memories: Sequence[Memory]) -> list[float]:
         """The commands run twice. Python queues the second round during the first, so it adds no gaps to the times."""
-        addresses, stream = (
-            [memory.address for memory in cast("Sequence[Addressed]", memories)],
-            self._context.stream.handle,
-        )
-        with self._context:
-            events = [made(cu.EventCreate, 0) for _ in range(len(self._steps) + 1)]
-            self.launch(memories)
+        addresses = tuple(memory.address for memory in cast("Sequence[Addressed]", memories))
+
+        def enqueue_timed(stream: int) -> None:
+            self._enqueue(addresses, stream)
             cu.EventRecord(events[0], stream)
             for step, event in zip(self._steps, events[1:], strict=True):
                 step.enqueue(addresses, stream)
                 cu.EventRecord(event, stream)
-            cu.StreamSynchronize(stream)
+
+        with self._context:
+            events = [made(cu.EventCreate, 0) for _ in range(len(self._steps) + 1)]
+            self._context.enqueue(enqueue_timed)
+            self._context.wait()
             times = [made(cu.EventElapsedTime, *pair, kind=ctypes.c_float) / 1e3 for pair in itertools.pairwise(events)]
             for event in events:
                 cu.EventDestroy(event)
         return times
+
+    def _enqueue(self, addresses: tuple[int, ...], stream: int) -> None:
+        if len(self._steps) <= _MOST_PLAIN_LAUNCHES:
+            for step in self._steps:
+                step.enqueue(addresses, stream)
+            return
+        if addresses not in self._graphs:
+            self._graphs[addresses] = _Graph(self._context, self._steps, addresses)
+        self._graphs.move_to_end(addresses)
+        cu.GraphLaunch(self._graphs[addresses].handle, stream)
+        if len(self._graphs) > _KEPT_GRAPHS:
+            self._graphs.popitem(last=False)
 
 
 class _Copy:
@@ -123,13 +125,14 @@ class _TensorMap:
 class _Graph:
     def __init__(self, context: Context, steps: Sequence[_Copy | _Launch], addresses: Sequence[int]) -> None:
         stream, graph = made(cu.StreamCreate, _NON_BLOCKING), ctypes.c_void_p()
-        cu.StreamBeginCapture(stream, _RELAXED_CAPTURE)
-        try:
-            for step in steps:
-                step.enqueue(addresses, stream)
-        finally:
-            cu.StreamEndCapture(stream, ctypes.byref(graph))
-            cu.StreamDestroy(stream)
+        with context.capturing:
+            cu.StreamBeginCapture(stream, _RELAXED_CAPTURE)
+            try:
+                for step in steps:
+                    step.enqueue(addresses, stream)
+            finally:
+                cu.StreamEndCapture(stream, ctypes.byref(graph))
+                cu.StreamDestroy(stream)
         self.handle = made(cu.GraphInstantiateWithFlags, graph, 0)
-        context.destroy_with(self, cu.GraphExecDestroy, self.handle)
+        context.destroy_with(self, cu.GraphExecDestroy, self.handle, waits=False)  # the driver lets a run finish
         cu.GraphDestroy(graph)
