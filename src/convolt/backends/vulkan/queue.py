@@ -1,6 +1,7 @@
 """The one queue of a device, and what must stay alive until the work on it is done."""
 
 import threading
+import time
 from collections import deque
 from collections.abc import Sequence
 
@@ -12,6 +13,7 @@ from convolt.backends.vulkan.commands import Call
 #: Python runs at most this many submissions ahead of the device, which bounds the memory that they hold.
 _DEPTH = 8
 _BATCH = 16  # launches in a submission
+_GATHERING_SECONDS = 2e-4  # a submission costs the host more than a launch, so a smaller one comes no more often
 _PATIENCE_NS = 100_000_000  # between waits, Python gets to see Ctrl-C
 
 
@@ -59,6 +61,7 @@ class Queue:
         self._gathered: list[tuple[Sequence[Call], object]] = []
         self._pending: deque[tuple[int, CommandBuffer | None, object]] = deque()
         self._spare: list[CommandBuffer] = []
+        self._next_due = 0.0
         # The structures are filled in place: building them through the bindings would cost more than the call.
         self._submitted, self._done = vk.ffi.new("uint64_t[1]"), vk.ffi.new("uint64_t[1]")
         self._values = vk.VkTimelineSemaphoreSubmitInfo(pSignalSemaphoreValues=self._submitted)
@@ -74,7 +77,7 @@ class Queue:
                 self._send(work, None, (work, uses))
             else:
                 self._gathered.append((work, uses))
-                if len(self._gathered) >= _BATCH or self._retire() < 2:
+                if len(self._gathered) >= _BATCH or (time.perf_counter() >= self._next_due and self._retire() < 2):
                     self._flush()
             overdue = self._submitted[0] - _DEPTH
         if len(self._pending) > _DEPTH:
@@ -88,6 +91,7 @@ class Queue:
 
     def _flush(self) -> None:
         if self._gathered:
+            self._retire()
             buffer = self._spare.pop() if self._spare else self.new_buffer()
             buffer.begin(vk.VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT)
             for calls, _ in self._gathered:
@@ -95,6 +99,7 @@ class Queue:
             buffer.end()
             gathered, self._gathered = self._gathered, []
             self._send(buffer, buffer, gathered)
+            self._next_due = time.perf_counter() + _GATHERING_SECONDS
 
     def _send(self, buffer: CommandBuffer, reusable: CommandBuffer | None, uses: object) -> None:
         self._submission.pCommandBuffers = buffer.handles

@@ -140,10 +140,10 @@ class HopperConv(ConvSpec):
         for square in range(STRIP // ROW):
             held, pairs = sums.value[square * layout.elements :], []
             for block, i in itertools.product(range(0, layout.elements, 4), range(2)):
-                first, step = (block + i, 2) if self._stores_channels else (block + 2 * i, 1)
-                weights_row, pixel = layout.place(k.thread % WARPGROUP, first)
+                start, step = (block + i, 2) if self._stores_channels else (block + 2 * i, 1)
+                weights_row, pixel = layout.place(k.thread % WARPGROUP, start)
                 place = (pixel, self._channel(weights_row)) if self._stores_channels else (weights_row, pixel)
-                pairs.append(Pair(*place, held[first : first + 2 * step : step]))
+                pairs.append(Pair(*place, held[start : start + 2 * step : step]))
             out.store((item, channel_tile * ROWS, row, strip * STRIP + square * ROW), pairs, square)
 
     @property
