@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-import torch
 
 from convolt import InputError, ops, post
 
@@ -15,9 +14,8 @@ BYTES = np.ones((2, 2), np.int8)
         ("b.scale", lambda: ops.matmul(ops.Quantized(BYTES, 1.0), ops.Quantized(BYTES, np.ones((2, 1))))),
         ("bias", lambda: ops.matmul(BYTES, BYTES, ops.Quantized(BYTES[0], 100.0))),
         ("scale", lambda: ops.scale(X, None)),
-        ("out", lambda: ops.scale(X, 2.0, out=torch.zeros(1, 3, 5, 5).expand(2, 3, 5, 5))),
+        ("out", lambda: ops.scale(X, 2.0, out=np.lib.stride_tricks.as_strided(X.copy(), strides=(0, 100, 20, 4)))),
         ("out", lambda: ops.scale(X, 2.0, out=[1])),
-        ("x", lambda: ops.scale(torch.zeros(2, 2, device="meta"), 2.0)),
         ("out_dtype", lambda: ops.scale(X, 2.0, out_dtype=np.floating)),
         ("out_dtype", lambda: ops.scale(X, 2.0, out_dtype=[1])),
         ("padding_mode", lambda: ops.conv(X, W, padding_mode=["zeros"])),

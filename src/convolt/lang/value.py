@@ -192,6 +192,8 @@ def _compute(primitive: Primitive, *operands: Operand) -> Value:
     values = _unify(next(each.builder for each in operands if isinstance(each, Value)), operands)
     if primitive is Primitive.DIVIDE:
         values = [value.astype(DType.F32) for value in values]
+        if isinstance(divisor := values[1].op, ir.Constant) and divisor.value == 0:  # Mesa makes that undefined
+            return values[0] * float(np.copysign(np.inf, divisor.value))
     result = ir.Type(DType.BOOL if primitive in _COMPARISONS else values[0].dtype, len(values[0]))
     return values[0]._derive(ir.Compute(result, primitive, tuple(value.op for value in values)))
 
