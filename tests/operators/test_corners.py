@@ -51,3 +51,10 @@ def test_a_post_op_on_integer_sums_does_not_wrap_on_its_way_to_floats():
 def test_images_hold_matrices_narrower_than_a_texel(image_gpu, a, b):
     a, b = (np.arange(np.prod(shape), dtype=np.float16).reshape(shape) % 7 for shape in (a, b))
     np.testing.assert_array_equal(ops.matmul(a, b, device=image_gpu.info.id, storage="image"), a @ b)
+
+
+@pytest.mark.parametrize("out_dtype", [None, "float32"])
+def test_nor_does_it_wrap_when_a_later_step_makes_the_floats(out_dtype):
+    a = np.full((1, 64), 127, np.int8)
+    y = ops.matmul(a, a.T, post=[lambda v: v * v * 0.5], out_dtype=out_dtype, device="cpu")
+    assert y[0, 0] == pytest.approx(float(64 * 127**2) ** 2 / 2)

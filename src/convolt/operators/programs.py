@@ -72,9 +72,11 @@ class Programs:
         fixed = {name: form_of(x.shape, DType.of(x.dtype)) for name, x in self._constants.items()}
         arguments = Arguments({**request.forms, **fixed}, self._constants)
         result = request.definition(arguments, *request.attributes)
-        wanted = _wanted_type(request)
-        y = epilogue.replay(request.steps, result, arguments, keeps_integers=wanted in (None, DType.I32))
-        y = epilogue.convert(y, wanted or _default_type(request, y))
+        y = epilogue.replay(request.steps, result, arguments, keeps_integers=True)
+        dtype = _wanted_type(request) or _default_type(request, y)
+        if dtype is not DType.I32:
+            y = epilogue.replay(request.steps, result, arguments, keeps_integers=False)
+        y = epilogue.convert(y, dtype)
         shape, layout = arguments.check_result(y), _result_layout(request, result, y)
         form = form_of(shape, y.dtype, layout)
         if form.nbytes == 0:
