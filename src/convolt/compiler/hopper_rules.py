@@ -1,6 +1,6 @@
 """Where Hopper's asynchronous schedules take over from those of any GPU."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from convolt.compiler.gpu_rules import GpuRules
 from convolt.compiler.rules import Arithmetic, Choice
@@ -35,14 +35,7 @@ class HopperRules(GpuRules):
         strips = ceil_div(width, STRIP)
         is_large = problem.batch * strips * height >= _ROWS_TO_PAY_FOR_WEIGHTS * self.gpu.multiprocessors
         fills_strips = (3 * width >= 2 * STRIP * strips) & (height >= 4 * TAPS)
-        kernel = HopperConv(problem, map, unit, self.gpu.multiprocessors)
-        choices.insert(0, Choice(kernel, is_large & fills_strips))
-        if kernel.is_planar:
-            few_idle = 8 * (kernel.most_shares // kernel.columns * kernel.columns) >= 7 * kernel.most_shares
-            choices.insert(
-                0, Choice(replace(kernel, is_abreast=True), is_large & fills_strips & few_idle & (strips > 1))
-            )
-        return choices
+        return [Choice(HopperConv(problem, map, unit, self.gpu.multiprocessors), is_large & fills_strips), *choices]
 
     def unpacked_matmul(self, a: Source, b: Source, out: Sink, arithmetic: Arithmetic) -> list[Choice]:
         """The widest tile of which there are enough to fill the device."""

@@ -169,6 +169,12 @@ class CloseProducts(ir.Op):
 
 
 @dataclass(eq=False)
+class TransposeBlocks(ir.Op):
+    source: ir.Address
+    target: ir.Address
+
+
+@dataclass(eq=False)
 class PublishShared(ir.Op):
     """Orders this thread's accesses to shared memory before later ones by the asynchronous units."""
 
@@ -255,6 +261,11 @@ def await_stores(k: Kernel, pending: int) -> None:
 
 def warpgroup_barrier(k: Kernel) -> None:
     k.builder.emit(WarpgroupBarrier(k.builder.index(k.thread // WARPGROUP)))
+
+
+def transpose_blocks(k: Kernel, source: Buffer, row: Int, target: Buffer, new_row: Int) -> None:
+    """A warp turns four 8 x 8 blocks in shared memory. Each run of 8 threads says where the rows of one start."""
+    k.builder.emit(TransposeBlocks(source.address(row), target.address(new_row)))
 
 
 def publish_shared(k: Kernel) -> None:

@@ -59,6 +59,10 @@ class HopperEmitter(CudaEmitter):
                 self._instruction("wgmma.commit_group.sync.aligned;")
             case hopper.AwaitProducts():  # the sums pass through it, so that no use of them moves ahead of it
                 self._update(op.sums, f"wgmma.wait_group.sync.aligned {op.pending};", "", [])
+            case hopper.TransposeBlocks():
+                load = "ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {a, b, c, d}, [$0];"
+                store = "stmatrix.sync.aligned.m8n8.x4.shared.b16 [$1], {a, b, c, d};"
+                self._instruction(f"{{.reg .b32 a, b, c, d; {load} {store}}}", *map(self._shared, op.addresses))
             case hopper.PublishShared():
                 self._instruction("fence.proxy.async.shared::cta;")
             case hopper.SetRegisters():

@@ -19,7 +19,7 @@ from convolt.kernels.conv.problem import WEIGHTS_SLOT, ConvProblem, ConvSpec, Pa
 from convolt.kernels.hopper.output import Pair, SquareOutput
 from convolt.kernels.hopper.ring import CONSUMERS, THREADS, WARP, Ring, roles
 from convolt.kernels.layout import CHANNELS
-from convolt.lang import Kernel, MatrixUnit, Value, concatenate, lanes
+from convolt.lang import Kernel, MatrixUnit, Value, lanes
 from convolt.lang.hopper import (
     A_LAYOUT,
     DEPTH,
@@ -32,14 +32,15 @@ from convolt.lang.hopper import (
     publish_shared,
     sums_layout,
     swizzled,
+    transpose_blocks,
 )
 from convolt.scalar.index import Int, Shape, ceil_div, maximum, minimum, product, unravel
 
 STRIP, TAPS = 128, 3
 _COLUMNS = 3  # their axis
-_RING_ROWS, _PLANAR_ROWS = 8, 3
-_PAIRS = STRIP // 2 + 2  # of pixels, which cover a strip and its halo from any start
-_PLANAR_WIDTH = 2 * _PAIRS + 12  # a bulk copy starts and ends on 16 bytes
+_RING_ROWS, _TURNED_ROWS, _PLANAR_ROWS = 8, 6, 4
+_TURNED_WIDTH = STRIP + 16  # whole blocks of 8 pixels, which cover a strip and its halo from any start
+_PLANAR_WIDTH = _TURNED_WIDTH + 8  # an odd number of 16 bytes, so that a block's rows use different banks
 
 
 def input_map(problem: ConvProblem) -> TensorMap | None:
@@ -55,78 +56,94 @@ def input_map(problem: ConvProblem) -> TensorMap | None:
     )
 
 
+class _Share:
+    """The `count` output rows of one workgroup.
+
+    As far as whole shares go, every strip is cut at the same rows. Neighbours then run abreast, and share the cache
+    lines and the memory pages of a row. What is left at the foot of each strip is laid end to end, with 2 extra rows
+    that fall outside the picture, and cut into the remaining shares.
+    """
+
+    def __init__(self, k: Kernel, conv: HopperConv, number: Int) -> None:
+        height, strips, shares = conv.problem.size[1], product(conv.strips), conv.grid[0]
+        length = k.let((conv.rows + shares - 1) // shares, low=1)
+        bands = minimum(shares // strips, height // length)
+        band = k.let(minimum(number // strips, bands), low=0)
+        self._top = k.let(band * length, low=0)
+        self._shape = (*conv.strips, k.let(height - self._top + TAPS - 1, low=1))
+        step = length + (band < bands) * (self._shape[-1] - length)
+        self._first = k.let((number - band * strips) * step, low=0)
+        self.count = k.let(minimum(length, product(self._shape) - (TAPS - 1) - self._first))
+
+    def place(self, k: Kernel, row: Int) -> Shape:
+        """The item, the strip and the picture's row for a row of the share."""
+        item, strip, below = k.unravel(self._first + row, self._shape)
+        return item, strip, self._top + below
+
+
 @dataclass(frozen=True)
 class HopperConv(ConvSpec):
-    """The strips of all pictures, each with its 2 extra input rows, are laid end to end and shared out."""
-
     map: TensorMap
     unit: MatrixUnit
     multiprocessors: int
-    #: Whether each strip is cut at the same rows instead, though that leaves some multiprocessors idle. Neighbours then
-    #: run abreast, and share the cache lines that a planar row has in common with the next strip's.
-    is_abreast: bool = False
 
     def run(self, k: Kernel) -> None:
-        share, channel_tile = k.workgroup(self.grid)
-        per_share = (self._rows + self.grid[0] - 1) // self.grid[0]
-        first = k.let(share * per_share)
-        count = k.let(minimum(per_share, self._rows - first))
-        inputs = k.let((count + TAPS - 1) * (count > 0))  # a copy that nobody awaits must not outlive the kernel
-        writers = WARPGROUP if self.is_planar else 1
-        ring = Ring(k, self.map.dtype, 2 * _PAIRS * ROW, _RING_ROWS, writers, CONSUMERS * WARPGROUP // WARP)
-        planar = Ring(k, self.map.dtype, ROW * _PLANAR_WIDTH, _PLANAR_ROWS, 1, WARPGROUP) if self.is_planar else None
+        number, channel_tile = k.workgroup(self.grid)
+        share, readers = _Share(k, self, number), CONSUMERS * WARPGROUP // WARP
+        inputs = k.let((share.count + TAPS - 1) * (share.count > 0))  # a copy must not outlive the kernel
+        if self.is_planar:
+            ring = Ring(k, self.map.dtype, _TURNED_WIDTH * ROW, _TURNED_ROWS, WARPGROUP, readers)
+            planar = Ring(k, self.map.dtype, ROW * _PLANAR_WIDTH, _PLANAR_ROWS, 1, WARPGROUP)
+        else:
+            ring = Ring(k, self.map.dtype, (STRIP + TAPS - 1) * ROW, _RING_ROWS, 1, readers)
         for is_producer in roles(k):
             if not is_producer:
-                self.consume(k, ring, channel_tile, first, count)
-            elif planar:
-                self.produce_planar(k, ring, planar, first, inputs)
+                self.consume(k, ring, channel_tile, share)
+            elif self.is_planar:
+                self.produce_planar(k, ring, planar, share, inputs)
             else:
                 with k.when(k.thread % WARPGROUP < 1):
                     for row in k.loop(inputs):
-                        ring.fill(row, [self._box(first + row)])
+                        ring.fill(row, [self._box(*share.place(k, row))])
 
-    def produce_planar(self, k: Kernel, ring: Ring, planar: Ring, first: Int, count: Int) -> None:
-        """Rows land as [channel][pixel], and the producer turns them, 8 channels of 2 pixels at a time."""
-        thread, ahead = k.thread % WARPGROUP, _PLANAR_ROWS - 1
+    def produce_planar(self, k: Kernel, ring: Ring, planar: Ring, share: _Share, count: Int) -> None:
+        """Rows land as [channel][pixel], and each warp of the producer turns 32 channels of 8 pixels at a time."""
+        (side, half, member), ahead = unravel(k.thread % WARPGROUP, (2, 2, WARP)), _PLANAR_ROWS - 1
         for turn in k.loop(count + ahead):
-            with k.when((thread < 1) & (turn < count)):
-                planar.fill(turn, [self._box(first + turn)])
+            with k.when((k.thread % WARPGROUP < 1) & (turn < count)):
+                planar.fill(turn, [self._box(*share.place(k, turn))])
             with k.when(turn >= ahead):
                 row = k.let(turn - ahead, low=0)
                 planar.acquire(row)
                 ring.claim(row)
-                for part in k.loop(ceil_div(_PAIRS * ROW // 8, WARPGROUP)):
-                    with k.when(part * WARPGROUP + thread < _PAIRS * ROW // 8):
-                        block, pair = k.unravel(part * WARPGROUP + thread, (ROW // 8, _PAIRS))
-                        start = planar.start(row) + 8 * block * _PLANAR_WIDTH + self._skew // 2 * 2 + 2 * pair
-                        pairs = [planar.memory[start + channel * _PLANAR_WIDTH + lanes(2)] for channel in range(8)]
-                        for i in range(2):
-                            place = ring.start(row) + swizzled(8 * block + lanes(8), 2 * pair + i)
-                            ring.memory[place] = concatenate([each[i] for each in pairs])
+                source = planar.start(row) + (half * WARP + member) * _PLANAR_WIDTH + 8 * side
+                target = ring.start(row) + swizzled(half * WARP + member // 8 * 8, 8 * side + member % 8)
+                for pixel in range(0, _TURNED_WIDTH, 16):
+                    transpose_blocks(k, planar.memory, source + pixel, ring.memory, target + pixel * ROW)
                 publish_shared(k)
                 planar.release(row)
                 ring.publish(row)
 
-    def consume(self, k: Kernel, ring: Ring, channel_tile: Int, first: Int, count: Int) -> None:
+    def consume(self, k: Kernel, ring: Ring, channel_tile: Int, share: _Share) -> None:
         """Each consumer releases every input row once, when it has done the last of its outputs that could read it."""
         consumer, is_leader = k.thread // WARPGROUP, k.thread % WARP < 1
         weights, sums = self.load_weights(k, channel_tile), Sums(k, STRIP)
         out = SquareOutput(k, self.problem.out, (CHANNELS, _COLUMNS) if self._stores_channels else (_COLUMNS, CHANNELS))
         with k.when(is_leader & (consumer > 0)):
             ring.release(0)
-        for turn in k.loop(ceil_div(count - consumer, CONSUMERS)):
+        for turn in k.loop(ceil_div(share.count - consumer, CONSUMERS)):
             row = CONSUMERS * turn + consumer
             for tap in range(TAPS):
                 ring.acquire(row + tap)
             with sums.group():
                 for number, (down, right, step) in enumerate(self._products):
-                    start = ring.start(row + down) + (self._skew % 2 + right) * ROW + step * DEPTH
+                    start = ring.start(row + down) + (self._skew + right) * ROW + step * DEPTH
                     sums.add_product(weights[number], SharedMatrix(ring.memory, start), is_first=number == 0)
             sums.wait()
             with k.when(is_leader):
                 ring.release(row)
                 ring.release(row + 1)
-            self.store_row(k, out, sums, channel_tile, first + row)
+            self.store_row(k, out, sums, channel_tile, share.place(k, row))
         out.close()
 
     def load_weights(self, k: Kernel, channel_tile: Int) -> list[Value]:
@@ -134,31 +151,31 @@ class HopperConv(ConvSpec):
         starts = (((channel_tile * count + number) * WARPGROUP + k.thread % WARPGROUP) * 8 for number in range(count))
         return [weights[start + lanes(8)] for start in starts]
 
-    def store_row(self, k: Kernel, out: SquareOutput, sums: Sums, channel_tile: Int, number: Int) -> None:
+    def store_row(self, k: Kernel, out: SquareOutput, sums: Sums, channel_tile: Int, place: Shape) -> None:
         """A thread holds blocks of 2 channels x 2 pixels, and pairs them along whichever is contiguous."""
-        (item, strip, row), layout = k.unravel(number, self._strips), sums_layout(ROW)
+        (item, strip, row), layout = place, sums_layout(ROW)
         for square in range(STRIP // ROW):
             held, pairs = sums.value[square * layout.elements :], []
             for block, i in itertools.product(range(0, layout.elements, 4), range(2)):
                 start, step = (block + i, 2) if self._stores_channels else (block + 2 * i, 1)
                 weights_row, pixel = layout.place(k.thread % WARPGROUP, start)
-                place = (pixel, self._channel(weights_row)) if self._stores_channels else (weights_row, pixel)
-                pairs.append(Pair(*place, held[start : start + 2 * step : step]))
+                within = (pixel, self._channel(weights_row)) if self._stores_channels else (weights_row, pixel)
+                pairs.append(Pair(*within, held[start : start + 2 * step : step]))
             out.store((item, channel_tile * ROWS, row, strip * STRIP + square * ROW), pairs, square)
 
     @property
     def grid(self) -> Shape:
-        shares = self._bands * self.columns if self.is_abreast else minimum(self.most_shares, self._rows // CONSUMERS)
-        return maximum(shares, 1), ceil_div(self.problem.outputs, ROWS)
+        tiles = ceil_div(self.problem.outputs, ROWS)
+        return maximum(minimum(self.multiprocessors // tiles, self.rows // CONSUMERS), 1), tiles
 
     @property
-    def most_shares(self) -> int:
-        return self.multiprocessors // ceil_div(self.problem.outputs, ROWS)
+    def strips(self) -> Shape:
+        return self.problem.batch, ceil_div(self.problem.size[2], STRIP)
 
     @property
-    def columns(self) -> Int:
-        """The strips of all pictures."""
-        return self.problem.batch * ceil_div(self.problem.size[2], STRIP)
+    def rows(self) -> Int:
+        """Of all strips, laid end to end."""
+        return product(self.strips) * (self.problem.size[1] + TAPS - 1) - (TAPS - 1)
 
     @property
     def threads(self) -> int:
@@ -177,25 +194,11 @@ class HopperConv(ConvSpec):
             self.map.dtype, shape, (channel_tile * ROWS + self._channel(row), step * DEPTH + column, 0, down, right)
         )
 
-    def _box(self, number: Int) -> tuple[TensorMap, Shape]:
-        (item, strip, row), (_, down, right) = unravel(number, self._strips), self.problem.windows
+    def _box(self, item: Int, strip: Int, row: Int) -> tuple[TensorMap, Shape]:
+        _, down, right = self.problem.windows
         x = right.source(strip * STRIP, 0) - self._skew
         corner = (x, 0) if self.is_planar else (0, x)
         return self.map, (*corner, down.source(row, 0), item)[: len(self.map.box)]
-
-    @property
-    def _strips(self) -> Shape:
-        _, height, width = self.problem.size
-        rows = (height + TAPS - 2 + self._bands) // self._bands * self._bands
-        return self.problem.batch, ceil_div(width, STRIP), rows
-
-    @property
-    def _bands(self) -> Int:
-        return maximum(self.most_shares // self.columns, 1) if self.is_abreast else 1
-
-    @property
-    def _rows(self) -> Int:
-        return product(self._strips) - (TAPS - 1)
 
     @property
     def _products(self) -> list[tuple[int, int, int]]:
