@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from convolt.errors import DeviceError, Error, InputError, ModelError
+from convolt.errors import DeviceError, Error, InputError, ModelError, PrecisionError, PrecisionWarning
 
 if TYPE_CHECKING:
     from convolt import ops, post
@@ -22,6 +22,8 @@ __all__ = [
     "KernelTime",
     "Model",
     "ModelError",
+    "PrecisionError",
+    "PrecisionWarning",
     "TensorInfo",
     "devices",
     "find_device",

@@ -15,3 +15,11 @@ class InputError(Error):
 
 class DeviceError(Error):
     """A device is missing, has failed, or is too small for the job."""
+
+
+class PrecisionError(Error):
+    """A result on a device was spoilt by an overflow of fp16. The model has gone over to fp32, so call it again."""
+
+
+class PrecisionWarning(RuntimeWarning):
+    """A model has overflowed fp16, and has gone over to fp32."""

@@ -1,5 +1,7 @@
 """Every back end gives the kernel language the same meaning."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -23,7 +25,57 @@ def apply(device, function, out_dtype, *arrays):
     )[-1]
 
 
-@pytest.mark.parametrize("name", sorted(set(FUNCTIONS) - {"where", "bitwise_and", "bitwise_or"}))
+ON_INTEGERS = {
+    "quotient": lambda a, b: abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1) if b else 0,
+    "remainder": lambda a, b: a % b if b else 0,
+    "fmod": lambda a, b: abs(a) % abs(b) * (-1 if a < 0 else 1) if b else 0,
+    "whole_power": lambda a, b: pow(a, b, 2**64) if b >= 0 else int(a ** (b % 2)) * (abs(a) == 1),
+    "left_shift": lambda a, b: a << b,
+    "right_shift": lambda a, b: a >> b,
+    "bitwise_and": lambda a, b: a & b,
+    "bitwise_or": lambda a, b: a | b,
+    "bitwise_xor": lambda a, b: a ^ b,
+}
+
+
+@pytest.mark.parametrize("dtype", [DType.I32, DType.U32, DType.I64, DType.U64])
+@pytest.mark.parametrize("name", ON_INTEGERS)
+def test_a_function_of_integers_gives_what_python_does(device, name, dtype):
+    random, (low, high) = np.random.default_rng(0), dtype.limits
+    a = np.concatenate([random.integers(low, high, 28, dtype.numpy), np.array([low, high, 0, 1], dtype.numpy)])
+    b = random.integers(-9 * (dtype.is_signed and "shift" not in name), 30, 32).astype(dtype.numpy)
+    b[::7] = 0
+    expected = np.array([ON_INTEGERS[name](int(x), int(y)) % 2**64 for x, y in zip(a, b, strict=True)], np.uint64)
+    assert np.array_equal(apply(device, FUNCTIONS[name], dtype, a, b), expected.astype(dtype.numpy))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "sin",
+        "cos",
+        "tan",
+        "arcsin",
+        "arccos",
+        "arctan",
+        "sinh",
+        "cosh",
+        "arcsinh",
+        "arccosh",
+        "arctanh",
+        "log1p",
+        "erf",
+    ],
+)
+def test_a_function_is_close_to_the_true_one(device, name):
+    x = np.concatenate([np.geomspace(1e-9, 80, 200), -np.geomspace(1e-9, 80, 200)]).astype(np.float32)
+    with np.errstate(all="ignore"):
+        expected = (np.vectorize(math.erf) if name == "erf" else getattr(np, name))(x.astype(np.float64))
+    tolerance = 3e-6 if name in ("sin", "cos", "tan") else 0  # near their zeros, by the argument's own rounding
+    np.testing.assert_allclose(apply(device, FUNCTIONS[name], DType.F32, x), expected, rtol=1e-5, atol=tolerance)
+
+
+@pytest.mark.parametrize("name", sorted(set(FUNCTIONS) - {"where", *ON_INTEGERS}))
 def test_a_function_gives_what_it_gives_in_numpy(device, name):
     function = FUNCTIONS[name]
     count = function.nin if isinstance(function, np.ufunc) else function.__code__.co_argcount
@@ -50,7 +102,7 @@ def test_a_transcendental_function_is_accurate_over_the_whole_range(device, func
     np.testing.assert_allclose(apply(device, function, DType.F32, x), expected, rtol=2e-6, atol=2e-38)
 
 
-@pytest.mark.parametrize("dtype", [np.int32, np.uint32])
+@pytest.mark.parametrize("dtype", [np.int32, np.uint32, np.int64, np.uint64])
 def test_integer_arithmetic_wraps_and_knows_its_sign(device, dtype):
     def function(a, b):
         return np.where(a < b, (a * b - 3) ^ (a >> 3), np.where((a >= b) & (a != b), -(b << 2) | 5, abs(a) & b))
@@ -119,7 +171,7 @@ def test_loops_and_branches_carry_variables(device):
             total.value = fma(x[i], 2, total.value) if is_even else total.value - x[j + lanes(2)]
         with k.when(x[j] > 2):
             total.value += 100
-    k.buffer(1, DType.F32)[count] = total.value.sum()
+    k.buffer(1, DType.F32)[count] = total.value.reduce()
     values = np.arange(1, 9, dtype=np.float32)
     expected = [sum(8 * values[i] - values[1] - values[2] + 200 for i in range(count - 1)) for count in range(6)]
     assert launch(device, k.finish("test"), [values, np.zeros(6, np.float32)], [3], 6)[1].tolist() == expected

@@ -37,4 +37,4 @@ def test_every_tile_class_fits_and_packs_its_weights_alike(name, inputs, outputs
     for launch in launches:
         function = launch.kernel.trace(len(launch.parameters))
         assert function.threads <= gpu.max_threads and sum(each.nbytes for each in function.shared) <= gpu.shared_bytes
-        assert emit(function, Dialect(float16=True, preserves_nan=True))
+        assert emit(function, Dialect(float16=True, preserves_nan=True, int64=True))

@@ -139,13 +139,13 @@ def test_weights_outside_the_models_folder_are_refused(tmp_path):
     [
         (
             [make_node("Det", ["x"], ["t"], "a"), make_node("Relu", ["t"], ["y"], "b", slope=1)],
-            'Det "a", attribute "slope" of Relu "b"',
+            'Det "a": the operator is not supported; Relu "b": attribute "slope" is not',
         ),
         (
             [make_node("Resize", ["x", "", "scales"], ["y"], "up", mode="area")],
             'Resize "up": mode "area" is not supported',
         ),
-        ([make_node("Resize", ["x", "", "x"], ["y"])], '"scales" is computed by the model'),
+        ([make_node("Resize", ["x", "", "x"], ["y"])], "would depend on the data"),
         ([make_node("Conv", ["x", "w"], ["y"])], "weights are for 6 input channels, not 12"),
         ([make_node("Conv", ["x", "w"], ["y"], group=2, strides=[0, 1])], "do not suit 2 spatial axes"),
         ([make_node("Conv", ["x"], ["y"])], "it is malformed"),

@@ -53,7 +53,7 @@ BYTES = ops.Quantized(W.astype("i1"), 1.0)
         ("out_dtype", lambda: ops.scale(X, 1, out_dtype="float64")),
         ("post array 0", lambda: ops.scale(X, 1, post=[post.add(M)])),
         ("post[1]", lambda: ops.scale(X, 1, post=[abs, lambda v: max(v, 0)])),
-        ("post[0]", lambda: ops.scale(X, 1, post=[np.sin])),
+        ("post[0]", lambda: ops.scale(X, 1, post=[np.spacing])),
         ("post[0]", lambda: ops.scale(X, 1, post=["relu"])),
         ("post[0]", lambda: ops.scale(X, 1, post=[lambda v: 3])),
     ],

@@ -49,7 +49,6 @@ def test_inputs_go_in_order_or_by_name(pair, device):
             r'"b" has shape \(4, 2\), but the model takes \(3, 2\)',
         ),
         (lambda model: model(np.ones(3), np.ones(3)), r"the model takes \(\?, 2\)"),
-        (lambda model: model(np.ones((0, 2)), np.ones((0, 2))), '"a" is empty'),
         (lambda model: model(np.ones((3, 2), "u1"), np.ones((3, 2))), '"a" is of uint8, but the model takes float32'),
         (lambda model: model([[1.0], [1.0, 2.0]], 1), '"a" is not an array'),
     ],

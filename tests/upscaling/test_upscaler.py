@@ -89,7 +89,10 @@ def test_tiles_leave_no_seams(tmp_path, monkeypatch, name, overlap):
     upscaler, picture = Upscaler(tmp_path / f"{name}.onnx", "cpu"), noise(151, 127, 4) * (noise(151, 127, 1) > 99)
     whole = upscaler(picture)
     monkeypatch.setattr(upscaler_module, "_HOST_BYTES", 3 << 20)
-    engine, reach = upscaler._engine(4, upscaler_module.DType.U8)
+    engine, reach = (
+        upscaler._engine(4, upscaler_module.DType.U8, "fp16"),
+        upscaler._overlap(4, upscaler_module.DType.U8),
+    )
     assert reach == overlap + 7 and min(upscaler._tile_counts(engine, picture.shape, reach)) > 1
     assert np.abs(upscaler(picture).astype(int) - whole).max() <= 1 and psnr(upscaler(picture), whole) > 70
 

@@ -146,6 +146,10 @@ class Device(ABC):
         """All that `load` needs, in this or a later process. The slow work is done here."""
 
     @abstractmethod
+    def listing(self, function: ir.Function) -> tuple[str, bytes]:
+        """The code that `compile` hands to the driver or to LLVM, with the suffix for a file of it."""
+
+    @abstractmethod
     def load(self, binary: bytes) -> Executable: ...
 
     @abstractmethod
@@ -155,6 +159,13 @@ class Device(ABC):
     @abstractmethod
     def allocate_staging(self, nbytes: int) -> Memory:
         """Pinned memory with a `host` view, for `Copy` to read or write."""
+
+    def allocate_flag(self) -> Memory:
+        """A word of zeros that kernels may set. Its `host` view shows that, after a recording that has it at slot 0."""
+        flag = self.allocate_staging(4)
+        assert flag.host is not None
+        flag.host[:] = 0
+        return flag
 
     def allocate_image(self, dtype: DType, width: int, height: int) -> Memory:
         """A texture with four `dtype` in a texel, which only kernels can reach. Only where `limits` allow one."""

@@ -1,4 +1,5 @@
 """How GPU emitters keep vectors: as separate 32-bit registers, with narrow numbers packed several to a word.
+A 64-bit integer counts as one register.
 
 A GPU has no vector arithmetic within a thread, so nothing is lost. Shuffles cost nothing, and fp16 data that is only
 moved is never unpacked, so it needs no fp16 support from the device.
@@ -22,6 +23,10 @@ class Lane(NamedTuple, Generic[Register]):
 
 def per_word(dtype: DType) -> int:
     return 1 if dtype is dtype.widened else 4 // dtype.size
+
+
+def is_long(dtype: DType) -> bool:
+    return dtype in (DType.I64, DType.U64)
 
 
 def unpack(words: Sequence[Register], dtype: DType, count: int) -> list[Lane[Register]]:
@@ -59,5 +64,5 @@ def pairs(lanes: Sequence[Lane[Register]]) -> list[list[Register]]:
 
 
 def repeated(number: float, dtype: DType) -> int:
-    """The word that holds `number` in each of its places."""
-    return int.from_bytes((dtype.numpy.type(number).tobytes() * 4)[:4], "little")
+    """The register that holds `number` in each of its places."""
+    return int.from_bytes((dtype.numpy.type(number).tobytes() * 4)[: 8 if is_long(dtype) else 4], "little")

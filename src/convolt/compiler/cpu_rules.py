@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from convolt.backends.device import Processor
 from convolt.compiler.rules import Arithmetic, Choice, Rules
-from convolt.compiler.vectors import channel_lanes, depthwise_kernel, vector_tile
+from convolt.compiler.vectors import channel_lanes, depthwise_kernel, reduce_tiling, vector_tile
 from convolt.graph.primitives import Window
 from convolt.kernels.conv.cpu_direct import CpuConv
 from convolt.kernels.conv.cpu_winograd import CpuWinograd
@@ -16,6 +16,7 @@ from convolt.kernels.conv.winograd import F6
 from convolt.kernels.formula import Sink, Source
 from convolt.kernels.layout import ROW_MAJOR, Blocked, Layout
 from convolt.kernels.map import MapKernel
+from convolt.kernels.reduce import ReduceKernel, ReduceProblem
 from convolt.kernels.traversal import Traversal
 from convolt.scalar.dtypes import DType
 from convolt.scalar.index import bounds, ceil_div, product, round_up
@@ -37,6 +38,12 @@ class CpuRules(Rules):
 
     def map(self, out: Sink) -> list[Choice]:
         return [Choice(MapKernel(out, Traversal(vector_tile(out, self.processor.lanes), threads=1, turns=1024)))]
+
+    def reduce(self, problem: ReduceProblem) -> list[Choice]:
+        """A workgroup takes enough rows to be worth its call."""
+        tiling = reduce_tiling(problem, self.processor.lanes)
+        turns = ceil_div(1024, bounds(ReduceKernel(problem, tiling).length)[1])
+        return [Choice(ReduceKernel(problem, replace(tiling, turns=turns)))]
 
     def depthwise(self, problem: ConvProblem, weights: Source, sums: DType) -> list[Choice]:
         """Eight vectors of sums hide the latency of an FMA. A small result is not worth compiling that for."""

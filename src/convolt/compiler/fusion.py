@@ -1,8 +1,8 @@
 """Decides which tensors are stored, and so which kernels there are.
 
-A convolution or a matrix product takes into its epilogue as much as it can of what follows it. Every other elementwise
-operation or rearrangement is recomputed by the loads of whoever needs it, unless that would cost too much; then it is
-stored.
+A convolution, a matrix product or a reduction takes into its epilogue as much as it can of what follows it. For a
+reduction, that includes further reductions of the same rows. Every other elementwise operation or rearrangement is
+recomputed by the loads of whoever needs it, unless that would cost too much; then it is stored.
 """
 
 import heapq
@@ -11,22 +11,36 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from convolt.graph.core import Graph, Tensor
-from convolt.graph.primitives import Conv, MatMul, Reindex, at
-from convolt.scalar.index import Index, Int, Symbol
+from convolt.graph.primitives import Cast, Conv, Gather, Map, MatMul, Reduce, Reindex, Scatter, Store, at
+from convolt.scalar.index import Index, Int, Symbol, product
 
 #: The most operations in one load or store, and in a tensor that is computed again for each of its users.
 _MAX_OPERATIONS, _MAX_REPEATED = 48, 4
 #: Composed rearrangements multiply the times that a position occurs in an index, and so the time to compile it.
 _MAX_INDEX_USES = 32
+_MAX_STAGES = 3  # reductions in one kernel
 
 
 @dataclass(frozen=True)
 class Group:
-    """One kernel: it stores `result`, and gets there from `anchor` through the `epilogue`, if it has an anchor."""
+    """One kernel. It stores the last of its `members`, which are in order."""
 
-    result: Tensor
-    anchor: Tensor | None = None
-    epilogue: tuple[Tensor, ...] = ()
+    members: tuple[Tensor, ...]
+
+    @property
+    def result(self) -> Tensor:
+        return self.members[-1]
+
+    @property
+    def anchors(self) -> list[Tensor]:
+        """What the kernel's own schedule computes. The rest is formulas."""
+        return [each for each in self.members if isinstance(each.op, Conv | MatMul | Reduce)]
+
+    @property
+    def tail(self) -> tuple[Tensor, ...]:
+        """The members from the last one that is computed in place, before a rearrangement moves the result."""
+        moves = (i for i, each in enumerate(self.members) if i and isinstance(each.op, Reindex))
+        return self.members[next(moves, len(self.members)) - 1 :]
 
 
 def fuse(graph: Graph, max_buffers: int) -> list[Group]:
@@ -58,17 +72,20 @@ class _Fuser:
             for each in tensor.inputs:
                 self._users[each].add(tensor)
         # A convolution has its weights and its result; its load and its epilogue share the other buffers.
-        self._max_reads, self._max_load_reads = max_buffers - 1, (max_buffers - 2) // 2
+        self._max_reads, self._max_load_reads = max_buffers - 1, max((max_buffers - 2) // 2, 1)
         self._max_epilogue_reads = max_buffers - 2 - self._max_load_reads
         self._groups: dict[Tensor, Group] = {}
         self._costs: dict[Tensor, _Cost] = {}
 
     def groups(self) -> list[Group]:
+        # A reduction takes those after it. Where two other branches meet, the later one takes the sum.
+        anchors = [tensor for tensor in self._order if isinstance(tensor.op, Reduce)]
+        anchors += [tensor for tensor in reversed(self._order) if isinstance(tensor.op, Conv | MatMul)]
         anchored: dict[Tensor, Group] = {}
-        for tensor in reversed(self._order):  # where two branches meet, the later one takes the sum
-            if isinstance(tensor.op, Conv | MatMul):
-                group = self._grow_epilogue(tensor, anchored)
-                anchored |= dict.fromkeys((tensor, *group.epilogue), group)
+        for anchor in anchors:
+            if anchor not in anchored:
+                group = self._grow_epilogue(anchor, anchored)
+                anchored |= dict.fromkeys(group.members, group)
         for tensor in self._order:
             if tensor not in anchored:
                 self._inline_or_store(tensor)
@@ -78,32 +95,31 @@ class _Fuser:
 
     def _grow_epilogue(self, anchor: Tensor, taken: dict[Tensor, Group]) -> Group:
         """Follow the anchor's users in order, and end at the last tensor that they all flow into."""
-        members, best, sides = {anchor: None}, Group(anchor, anchor), set[Tensor]()
+        members, best, sides = {anchor: None}, Group((anchor,)), set[Tensor]()
         last, pending, uses = anchor, list[int](), 1
-        while last not in self._outputs and len(members) <= _MAX_OPERATIONS:
+        while not self._must_store(last) and len(members) <= _MAX_OPERATIONS:
             for place in {self._places[user] for user in self._users[last]} - set(pending):
                 heapq.heappush(pending, place)
-            previous, last = last, self._order[heapq.heappop(pending)]
+            last = self._order[heapq.heappop(pending)]
             sides |= {each for each in last.inputs if each not in members and not is_literal(each)}
             uses *= _repeats(last, is_scatter=True)
             if last in taken or len(sides) > self._max_epilogue_reads or uses > _MAX_INDEX_USES:
                 break
-            if not _can_follow(last, previous, is_only_user=not pending):
+            if not _can_follow(last, Group(tuple(members)), is_only_user=not pending):
                 break
             members[last] = None
             if not pending:
-                best = Group(last, anchor, tuple(members)[1:])
+                best = Group(tuple(members))
         return best
 
     def _add_anchored(self, group: Group) -> None:
-        assert group.anchor
-        x, weights = group.anchor.inputs
-        self._limit([weights], self._max_reads)
+        x, *weights = group.members[0].inputs
+        self._limit(weights, self._max_reads)
         self._limit([x], self._max_load_reads)
-        members = {group.anchor, *group.epilogue}
-        self._limit(
-            [each for t in group.epilogue for each in t.inputs if each not in members], self._max_epilogue_reads
-        )
+        sides = [(t, each) for t in group.members[1:] for each in t.inputs if each not in group.members]
+        for tensor, side in sides:
+            self._store_if_repeated(side, tensor)
+        self._limit([side for _, side in sides], self._max_epilogue_reads)
         self._store(group.result, group)
 
     def _inline_or_store(self, tensor: Tensor) -> None:
@@ -111,11 +127,22 @@ class _Fuser:
             self._costs[tensor] = _Cost() if is_literal(tensor) else _Cost(0, frozenset([tensor]))
             return
         repeats = _repeats(tensor, is_scatter=False)
-        if self._costs[tensor.inputs[0]].index_uses * repeats > _MAX_INDEX_USES:
+        for each in tensor.inputs:
+            self._store_if_repeated(each, tensor)
+        if tensor.inputs and self._costs[tensor.inputs[0]].index_uses * repeats > _MAX_INDEX_USES:
             self._store(tensor.inputs[0])
         inputs = self._limit(list(tensor.inputs), self._max_reads)
         cost = self._costs[tensor] = _Cost(inputs.operations + 1, inputs.reads, inputs.index_uses * repeats)
-        if tensor in self._outputs or (len(self._users[tensor]) > 1 and cost.operations > _MAX_REPEATED):
+        if self._must_store(tensor) or (len(self._users[tensor]) > 1 and cost.operations > _MAX_REPEATED):
+            self._store(tensor)
+
+    def _must_store(self, tensor: Tensor) -> bool:
+        return tensor in self._outputs or isinstance(tensor.op, Store | Scatter)
+
+    def _store_if_repeated(self, tensor: Tensor, user: Tensor) -> None:
+        """A user that broadcasts a tensor, or reads it in windows, would compute each of its elements many times."""
+        spreads = isinstance(user.op, Map | Gather) or (isinstance(user.op, Reindex) and user.rank > tensor.rank)
+        if spreads and self._costs[tensor].operations > _MAX_REPEATED and product(tensor.shape) != product(user.shape):
             self._store(tensor)
 
     def _limit(self, tensors: list[Tensor], max_reads: int) -> _Cost:
@@ -129,15 +156,21 @@ class _Fuser:
 
     def _store(self, tensor: Tensor, group: Group | None = None) -> None:
         if tensor.op:
-            self._groups.setdefault(tensor, group or Group(tensor))
+            self._groups.setdefault(tensor, group or Group((tensor,)))
             self._costs[tensor] = _Cost(0, frozenset([tensor]))
 
 
-def _can_follow(tensor: Tensor, previous: Tensor, is_only_user: bool) -> bool:
-    """Whether an epilogue, which holds one element at a time, can go on from `previous` to `tensor`."""
-    if isinstance(tensor.op, Reindex):
-        return tensor.op.target is not None and is_only_user
-    return not isinstance(tensor.op, Conv | MatMul) and tensor.shape == previous.shape
+def _can_follow(tensor: Tensor, group: Group, is_only_user: bool) -> bool:
+    """Whether a kernel, which holds one element at a time and its row's totals, can go on to `tensor`."""
+    anchor, previous = group.members[0], group.result
+    has_rows = isinstance(anchor.op, Reduce) and len(group.tail) == 1
+    shapes = (anchor.shape, anchor.inputs[0].shape) if has_rows else (previous.shape,)
+    match tensor.op, anchor.op:
+        case Reindex(target=target), _:
+            return target is not None and is_only_user and tensor.inputs[0] is previous
+        case Reduce(axes=axes), Reduce(axes=own) if has_rows:
+            return axes == own and tensor.inputs[0].shape == shapes[-1] and len(group.anchors) < _MAX_STAGES
+    return isinstance(tensor.op, Map | Cast | Store) and tensor.shape in shapes
 
 
 def _repeats(tensor: Tensor, is_scatter: bool) -> int:

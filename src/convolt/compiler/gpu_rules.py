@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from convolt.backends.device import Gpu
 from convolt.compiler.rules import Arithmetic, Choice, Rules
-from convolt.compiler.vectors import channel_lanes, depthwise_kernel, vector_tile
+from convolt.compiler.vectors import channel_lanes, depthwise_kernel, reduce_tiling, vector_tile
 from convolt.graph.primitives import Window
 from convolt.kernels.access import contiguous_axis
 from convolt.kernels.conv.gpu import GpuConv, GpuTiling
@@ -16,6 +16,7 @@ from convolt.kernels.depthwise import SlidingDepthwiseConv
 from convolt.kernels.formula import Sink, Source
 from convolt.kernels.layout import ROW_MAJOR, Blocked, Layout, is_image
 from convolt.kernels.map import MapKernel
+from convolt.kernels.reduce import ReduceKernel, ReduceProblem
 from convolt.kernels.traversal import Traversal
 from convolt.lang.texture import TEXEL
 from convolt.scalar.dtypes import DType
@@ -24,6 +25,7 @@ from convolt.scalar.index import alignment, bounds, ceil_div, product, round_up
 _BLOCK = 8  # channels; 16 bytes of fp16, the widest access
 _TEAMS, _MAX_ROWS = 4, 8
 _STRIP_ROWS = 64  # that a sliding depthwise kernel walks down; each strip repeats a window's height of work
+_OPEN_ROW = 128  # a guess at the vectors in a reduction whose length is open
 _MAX_REACH = 16  # of a window whose halo is staged
 _SHARED_BYTES = 21 << 10  # three workgroups in the 64 KiB that a multiprocessor usually sets aside
 
@@ -44,6 +46,21 @@ class GpuRules(Rules):
         )
         width = math.gcd(alignment(sizes[-1]) if sizes else 1, _BLOCK)
         return [Choice(MapKernel(out, Traversal(vector_tile(out, width), min(256, self.gpu.max_threads), turns=1)))]
+
+    def reduce(self, problem: ReduceProblem) -> list[Choice]:
+        """A team for each row, unless rows are short, or are so many that neighbouring threads can take one each."""
+        threads = 1 << min(256, self.gpu.max_threads).bit_length() - 1
+        tiling = replace(reduce_tiling(problem, _BLOCK), teams=threads)
+        alone = ReduceKernel(problem, tiling)
+        length = alone.length if isinstance(alone.length, int) else _OPEN_ROW
+        if length <= (2 if alone.is_along_memory and max(tiling.tile[axis] for axis in problem.axes) > 1 else 9):
+            return [Choice(alone)]
+        team = min(1 << (length // 2).bit_length() - 1, threads if alone.is_along_memory else threads // 8)
+        shared = ReduceKernel(problem, replace(tiling, team=team, teams=max(threads // 2 // team, 1)))
+        if shared.threads * max(tiling.tile) * 16 * len(problem.stages) > self.gpu.shared_bytes:
+            shared = ReduceKernel(problem, replace(tiling, team=min(team, 16), teams=2))
+        are_many = product(alone.grid) >= 2 * self.gpu.multiprocessors
+        return [Choice(alone, 0 if alone.is_along_memory and length > 32 else are_many), Choice(shared)]
 
     def depthwise(self, problem: ConvProblem, weights: Source, sums: DType) -> list[Choice]:
         """The best tile of which there are enough to fill the device, down to one output for each thread."""

@@ -34,6 +34,17 @@ def plan_memory(sizes: Mapping[int, int], uses: Sequence[Sequence[int]], block_b
     return MemoryPlan(tuple(blocks[slot] for slot in range(len(blocks))), spans)
 
 
+def pack_memory(sizes: Mapping[int, int], block_bytes: int) -> MemoryPlan:
+    """For buffers that are all alive together."""
+    blocks, spans = list[int](), {}
+    for buffer, nbytes in sizes.items():
+        if not blocks or round_up(blocks[-1], ALIGNMENT) + nbytes > block_bytes:
+            blocks.append(0)
+        spans[buffer] = Span(len(blocks) - 1, round_up(blocks[-1], ALIGNMENT), nbytes)
+        blocks[-1] = spans[buffer].offset + nbytes
+    return MemoryPlan(tuple(blocks), spans)
+
+
 def _lowest_gap(nbytes: int, taken: Sequence[Span], block_bytes: int) -> Span:
     slot = offset = 0
     for span in taken:

@@ -8,7 +8,7 @@ from typing import TypeVar
 from convolt.compiler.fusion import Group, is_literal
 from convolt.compiler.rules import Choice
 from convolt.graph.core import Tensor, open_sizes
-from convolt.graph.primitives import Cast, Map, Reindex, broadcast_index, move, positions
+from convolt.graph.primitives import Cast, Count, Gather, Map, Reindex, Scatter, Store, broadcast_index, move, positions
 from convolt.kernels import formula
 from convolt.kernels.formula import Sink, Source
 from convolt.kernels.layout import Layout, Operand
@@ -37,12 +37,14 @@ class Operands:
         self.buffers: list[int] = []
         self.parameters: list[Int] = []
         self._find_home, self._reserved = find_home, reserved
+        self._anchors: Sequence[Tensor] = ()
         self._steps: dict[formula.Step, int] = {}
         self._known: dict[tuple[Tensor, Shape, Int], int] = {}
 
-    def source(self, tensor: Tensor) -> Source:
-        shape = self._shape(tensor.shape)
-        return Source(shape, self._finish(self._element(tensor, positions(shape), 1)))
+    def source(self, tensor: Tensor, anchors: Sequence[Tensor] = (), flag: int | None = None) -> Source:
+        """The kernel gives the `anchors` itself. With the buffer `flag`, what overflows fp16 is reported there."""
+        shape, self._anchors = self._shape(tensor.shape), anchors
+        return Source(shape, self._finish(self._element(tensor, positions(shape), 1), flag))
 
     def stored(self, tensor: Tensor, home: Home) -> Source:
         operand = self._operand(tensor, home)
@@ -57,23 +59,28 @@ class Operands:
             if applies != 0:
                 yield choice.kernel, applies
 
-    def sink(self, group: Group, home: Home) -> Sink:
-        shape = self._shape((group.anchor or group.result).shape)
+    def sink(self, group: Group, home: Home, flag: int | None = None) -> Sink:
+        first, *rest = group.tail
+        shape, self._anchors = self._shape(first.shape), group.anchors
         index, where = positions(shape), product(())
-        if group.anchor is None:
-            result = self._element(group.result, index, where)
-        else:
-            result = self._known[group.anchor, index, where] = self._step(formula.Given())
-        for tensor in group.epilogue:
+        result = self._element(first, index, where)
+        for tensor in rest:
             if isinstance(tensor.op, Reindex):
                 assert tensor.op.target is not None
-                index, where = self._scatter(tensor, tensor.op.target, index, where)
+                index, where = self._follow(tensor, tensor.op.target, index, where)
             else:
                 result = self._compute(tensor, index, where)
             self._known[tensor, index, where] = result
-        return Sink(shape, self._finish(result), self._operand(group.result, home), index, where)
+        return Sink(shape, self._finish(result, flag), self._operand(group.result, home), index, where)
 
-    def _scatter(self, tensor: Tensor, target: Shape, index: Shape, where: Int) -> tuple[Shape, Int]:
+    def scattering_sink(self, tensor: Tensor, op: Scatter, home: Home, flag: int | None) -> Sink:
+        _, updates, *picks = tensor.inputs
+        shape = self._shape(updates.shape)
+        index = self._pick(positions(shape), tensor, op.axes, picks, 1)
+        result = self._element(updates, positions(shape), 1)
+        return Sink(shape, self._finish(result, flag), self._operand(tensor, home), index)
+
+    def _follow(self, tensor: Tensor, target: Shape, index: Shape, where: Int) -> tuple[Shape, Int]:
         """Where an element goes, and the condition that it is kept. Only a crop can drop it."""
         index = move(self._sized(target), index)
         if product(tensor.shape) != product(tensor.inputs[0].shape):
@@ -83,7 +90,9 @@ class Operands:
     def _element(self, tensor: Tensor, index: Shape, where: Int) -> int:
         key = tensor, index, where
         if key not in self._known:
-            if tensor.value is not None and is_literal(tensor):
+            if tensor in self._anchors:
+                self._known[key] = self._step(formula.Given(self._anchors.index(tensor)))
+            elif tensor.value is not None and is_literal(tensor):
                 number = tensor.value.astype(tensor.dtype.widened.numpy).item()
                 self._known[key] = self._step(formula.Literal(number, tensor.dtype, math.copysign(1, number) < 0))
             elif home := self._find_home(tensor):
@@ -93,24 +102,40 @@ class Operands:
         return self._known[key]
 
     def _compute(self, tensor: Tensor, index: Shape, where: Int) -> int:
-        if isinstance(tensor.op, Reindex):
-            return self._gather(tensor, tensor.op, index, where)
+        match tensor.op:
+            case Reindex() as op:
+                return self._reindex(tensor, op, index, where)
+            case Count() as op:
+                return self._step(formula.Number(*move(self._sized([op.index]), index)))
+            case Gather() as op:
+                x, *picks = tensor.inputs
+                return self._element(x, self._pick(index, x, op.axes, picks, where), where)
         arguments = tuple(self._element(each, broadcast_index(index, each.shape), where) for each in tensor.inputs)
+        if isinstance(tensor.op, Store):
+            return arguments[0]
         if isinstance(tensor.op, Cast):
             return self._step(formula.Convert(tensor.dtype, *arguments))
         assert isinstance(tensor.op, Map)
         result = self._step(formula.Apply(tensor.op.function, arguments))
-        return (
-            result
-            if tensor.dtype.is_float or tensor.dtype is DType.BOOL
-            else self._step(formula.Convert(tensor.dtype, result))
-        )
+        is_narrow_integer = not tensor.dtype.is_float and tensor.dtype is not tensor.dtype.widened
+        return self._step(formula.Convert(tensor.dtype, result)) if is_narrow_integer else result
 
-    def _gather(self, tensor: Tensor, op: Reindex, index: Shape, where: Int) -> int:
+    def _pick(self, index: Shape, x: Tensor, axes: Sequence[int], picks: Sequence[Tensor], where: Int) -> Shape:
+        """`index` as a place in `x`, with its position along each of `axes` read from `picks`."""
+        place = list(broadcast_index(index, x.shape))
+        for axis, pick in zip(axes, picks, strict=True):
+            argument = self._element(pick, broadcast_index(index, pick.shape), where)
+            self._step(step := formula.Pick(argument, self._shape(x.shape)[axis]))
+            place[axis] = step.place
+        return tuple(place)
+
+    def _reindex(self, tensor: Tensor, op: Reindex, index: Shape, where: Int) -> int:
         *source, valid = move(self._sized((*op.source, op.valid)), index)
         if valid == 1:
             return self._element(tensor.inputs[0], tuple(source), where)
         x, fallback = tensor.inputs
+        if valid == 0:
+            return self._element(fallback, broadcast_index(index, fallback.shape), where)
         chosen = self._element(x, tuple(source), where & valid)
         if (
             fallback.value is not None
@@ -124,10 +149,29 @@ class Operands:
     def _step(self, step: formula.Step) -> int:
         return self._steps.setdefault(step, len(self._steps))
 
-    def _finish(self, result: int) -> formula.Formula:
-        steps = tuple(self._steps)[: result + 1]
+    def _finish(self, result: int, flag: int | None) -> formula.Formula:
+        steps = tuple(self._steps)
+        if flag is not None and not self._fits_half(steps, result):
+            steps += (formula.Watch(result, self._reserved + _number(self.buffers, flag)),)
+        elif result != len(steps) - 1:
+            steps += (formula.Choose(1, result, result),)
         self._steps, self._known = {}, {}
         return steps
+
+    def _fits_half(self, steps: formula.Formula, number: int) -> bool:
+        """Whether a step plainly cannot pass the range of fp16."""
+        match steps[number]:
+            case formula.Read(operand=operand):
+                return operand.dtype in (DType.F16, DType.I8, DType.U8, DType.BOOL)
+            case formula.Literal(value=value):
+                return abs(value) <= formula.LARGEST_HALF
+            case formula.Convert(argument=argument):
+                return self._fits_half(steps, argument)
+            case formula.Choose(then=then, otherwise=otherwise):
+                return self._fits_half(steps, then) and self._fits_half(steps, otherwise)
+            case formula.Apply(function="clamp", arguments=(_, *bounds)):
+                return all(self._fits_half(steps, each) for each in bounds)
+        return False
 
     def _operand(self, tensor: Tensor, home: Home) -> Operand:
         slot = self._reserved + _number(self.buffers, home.buffer)

@@ -55,3 +55,4 @@ class Program:
     requirements: tuple[Requirement, ...]
     buffers: tuple[Storage, ...]
     launches: tuple[Launch, ...]
+    overflow: int | None  # the buffer whose word is set by a kernel that meets a value too large for fp16

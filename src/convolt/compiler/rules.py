@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from convolt.kernels.conv.problem import ConvProblem
 from convolt.kernels.formula import Sink, Source
 from convolt.kernels.layout import Layout
+from convolt.kernels.reduce import ReduceProblem
 from convolt.kernels.spec import KernelSpec
 from convolt.scalar.dtypes import DType
 from convolt.scalar.index import Int
@@ -38,6 +39,9 @@ class Rules(ABC):
 
     @abstractmethod
     def map(self, out: Sink) -> list[Choice]: ...
+
+    @abstractmethod
+    def reduce(self, problem: ReduceProblem) -> list[Choice]: ...
 
     @abstractmethod
     def conv(self, problem: ConvProblem, arithmetic: Arithmetic) -> list[Choice]: ...

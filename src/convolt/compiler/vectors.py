@@ -2,15 +2,16 @@
 
 import math
 
-from convolt.kernels.access import contiguous_axis
+from convolt.kernels.access import contiguous_axis, distance
 from convolt.kernels.conv.problem import ConvProblem
 from convolt.kernels.depthwise import DepthwiseConv
 from convolt.kernels.formula import Sink, Source
 from convolt.kernels.layout import CHANNELS, is_image
+from convolt.kernels.reduce import ReduceProblem, ReduceTiling
 from convolt.kernels.traversal import Traversal
 from convolt.lang.texture import TEXEL
 from convolt.scalar.dtypes import DType
-from convolt.scalar.index import alignment
+from convolt.scalar.index import alignment, bounds
 
 _MAX_UNROLLED_TAPS = 32  # along a row
 _MAX_STEP = 4  # of a stride or a dilation; past it, the taps of neighbouring outputs hardly meet
@@ -21,6 +22,20 @@ def vector_tile(out: Sink, width: int) -> tuple[int, ...]:
     """One vector along the output's contiguous axis."""
     axes = out.operand.layout.axes(len(out.shape))
     return tuple(width if axis == axes[-1] else 1 for axis in range(len(axes)))
+
+
+def reduce_tiling(problem: ReduceProblem, width: int) -> ReduceTiling:
+    """For one thread to a row: vectors of up to `width` along the contiguous axis, and axes in the order of memory."""
+    x, rank = problem.stages[0].x, len(problem.shape)
+    along = contiguous_axis(x)
+    if along is not None:
+        size = problem.shape[along]
+        width = min(width, 1 << bounds(size)[1].bit_length() - 1)
+        if along in problem.axes and bounds(size)[1] < 4 * width:  # a short row would be mostly overhang
+            width = math.gcd(width, alignment(size))
+    tile = tuple(width if axis == along else 1 for axis in range(rank))
+    distances = [distance(x, axis, tile[axis]) * (problem.shape[axis] != tile[axis]) for axis in range(rank)]
+    return ReduceTiling(tile, tuple(sorted(range(rank), key=lambda axis: -(distances[axis] or math.inf))))
 
 
 def channel_lanes(problem: ConvProblem, most: int) -> int:

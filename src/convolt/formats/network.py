@@ -1,7 +1,7 @@
 """What a reader gives."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -14,6 +14,10 @@ class Network(ABC):
 
     #: Placeholders with the shapes and types that the file declares.
     inputs: Mapping[str, Tensor]
+    #: Whether those shapes are only the usual ones, so that inputs of any other are tried too.
+    takes_other_shapes = False
+    #: Whether most of the file's weights are stored in fp16. In the graph, all arithmetic on floats is fp32.
+    has_half_weights = False
     #: The other files that it was read from.
     side_files: Sequence[Path] = ()
     #: How much a picture must be enlarged, by repeating its pixels, before the network sees it.
@@ -21,7 +25,19 @@ class Network(ABC):
 
     @abstractmethod
     def apply(self, inputs: Mapping[str, Tensor], outputs: Sequence[str] | None = None) -> dict[str, Tensor]:
-        """The network's outputs, or else the tensors that are named in `outputs`."""
+        """The network's outputs, or else the tensors that are named in `outputs`. It may raise `UndecidedError`."""
+
+    def declared(self, output: str) -> Tensor | None:
+        """A placeholder with the shape and the type that the file declares for a tensor, if it does."""
+        return None
+
+
+class UndecidedError(ModelError):
+    """The graph cannot be built until all sizes are known, and what the `inputs` hold. The rest of it is sound."""
+
+    def __init__(self, message: str, inputs: Collection[Tensor], outputs: Sequence[str]) -> None:
+        super().__init__(message)
+        self.inputs, self.outputs = inputs, outputs
 
 
 @contextmanager
@@ -30,4 +46,5 @@ def blaming(thing: str) -> Iterator[None]:
     try:
         yield
     except ModelError as error:
-        raise ModelError(f"{thing}: {error}") from None
+        error.args = (f"{thing}: {error}",)
+        raise

@@ -1,14 +1,15 @@
 """Convolution, and transposed convolution in terms of it. Arrays and weights are laid out as in PyTorch."""
 
+import itertools
 from collections.abc import Sequence
 
 from convolt.errors import ModelError
 from convolt.graph.build import elementwise, make
 from convolt.graph.core import Tensor, describe
-from convolt.graph.movement import crop, depth_to_space, reindex, reshape
+from convolt.graph.movement import crop, depth_to_space, pad, reindex, reshape
 from convolt.graph.primitives import Conv, Depthwise, Reindex, Window, positions
 from convolt.scalar.dtypes import DType
-from convolt.scalar.index import Int, alignment, bounds, equal, known, product, symbols, unravel
+from convolt.scalar.index import Int, alignment, bounds, equal, known, maximum, product, symbols, unravel
 
 
 def conv(
@@ -16,7 +17,7 @@ def conv(
     weights: Tensor,
     bias: Tensor | None = None,
     stride: Sequence[int] | None = None,
-    padding: Sequence[tuple[int, int]] | None = None,
+    padding: Sequence[tuple[Int, Int]] | None = None,
     dilation: Sequence[int] | None = None,
     groups: Int = 1,
     dtype: DType | None = None,
@@ -25,6 +26,8 @@ def conv(
 
     The result is of `dtype`, or else of the type of `x`. `groups` may be open only if each has one input channel.
     """
+    if padding and symbols(*itertools.chain(*padding)):
+        x, padding = pad(x, [(0, 0), (0, 0), *padding]), None
     windows = _windows(x, weights, stride, padding, dilation, groups)
     shape = (x.shape[0], weights.shape[0], *(w.outputs(size) for w, size in zip(windows, x.shape[2:], strict=True)))
     needs = [
@@ -34,7 +37,7 @@ def conv(
     if weights.shape[1] == 1 and groups != 1:
         op: Conv = Depthwise(windows, multiplier=_share(weights.shape[0], groups))
     else:
-        op = Conv(windows, *known([groups]))
+        op = Conv(windows, known([groups, weights.shape[0]])[0])
     return _biased(make(op, [x, weights], shape, dtype or x.dtype, needs), bias)
 
 
@@ -77,6 +80,11 @@ def conv_transpose(
     return _biased(crop(full, (0, 0, *starts), (*full.shape[:2], *sizes)), bias)
 
 
+def same_padding(size: Int, reach: int, stride: int) -> Int:
+    """The padding, at both ends together, that leaves `ceil(size / stride)` outputs."""
+    return maximum(reach - 1 - (size - 1) % stride, 0)
+
+
 def _phase_window(window: Window, extra: int) -> Window:
     """The window that computes every phase of a transposed `window`, from the first whole step that is not cut off."""
     dilation = window.dilation if window.stride == 1 else 1
@@ -104,12 +112,12 @@ def _windows(
     x: Tensor,
     weights: Tensor,
     stride: Sequence[int] | None,
-    padding: Sequence[tuple[int, int]] | None,
+    padding: Sequence[tuple[Int, Int]] | None,
     dilation: Sequence[int] | None,
     groups: Int,
 ) -> tuple[Window, ...]:
-    taps = [size for size in weights.shape[2:] if isinstance(size, int)]
-    if x.rank not in (3, 4, 5) or len(taps) != x.rank - 2 or symbols(weights.shape[1]) or 0 in weights.shape:
+    taps = known(weights.shape[1:])[1:]
+    if x.rank not in (3, 4, 5) or len(taps) != x.rank - 2 or 0 in weights.shape:
         raise ModelError(f"weights of shape {describe(weights.shape)} do not suit an input of {describe(x.shape)}")
     if weights.dtype is not x.dtype or x.dtype is DType.BOOL:
         raise ModelError(f"input of {x.dtype.value} and weights of {weights.dtype.value} are not numbers of one type")
@@ -118,7 +126,7 @@ def _windows(
     if {len(stride), len(dilation), len(padding)} != {len(taps)} or min(*stride, *dilation) < 1:
         given = f"stride {list(stride)}, dilation {list(dilation)} and padding {list(padding)}"
         raise ModelError(f"{given} do not suit {len(taps)} spatial axes")
-    return tuple(Window(n, s, d, *pads) for n, s, d, pads in zip(taps, stride, dilation, padding, strict=True))
+    return tuple(Window(n, s, d, *known(pads)) for n, s, d, pads in zip(taps, stride, dilation, padding, strict=True))
 
 
 def _share(channels: Int, groups: Int) -> int:
@@ -137,6 +145,6 @@ def _takes(x: Tensor, channels: Int) -> tuple[Int, str]:
 def _biased(y: Tensor, bias: Tensor | None) -> Tensor:
     if bias is None:
         return y
-    if bias.shape != (y.shape[1],):
+    if bias.shape != (y.shape[1],) and known(bias.shape) != known(y.shape[1:2]):
         raise ModelError(f"a bias of shape {describe(bias.shape)} does not suit {y.shape[1]} output channels")
     return elementwise("add", y, reshape(bias, (y.shape[1], *[1] * (y.rank - 2))))

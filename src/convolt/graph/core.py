@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,9 +29,21 @@ class Requirement:
     message: str
 
 
+def _operator(function: str, reflected: bool = False) -> Callable[[Tensor, Tensor | float], Tensor]:
+    def method(self: Tensor, other: Tensor | float) -> Tensor:
+        from convolt.graph.build import elementwise
+
+        return elementwise(function, other, self) if reflected else elementwise(function, self, other)
+
+    return method
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Tensor:
-    """One node of a graph. With no `op` it is an input, or a constant if it has a `value`."""
+    """One node of a graph. With no `op` it is an input, or a constant if it has a `value`.
+
+    Python's operators build on it elementwise, but for `==`, which is identity.
+    """
 
     shape: Shape
     dtype: DType
@@ -39,6 +51,15 @@ class Tensor:
     inputs: tuple[Tensor, ...] = ()
     value: Array | None = None
     requirements: tuple[Requirement, ...] = ()
+
+    __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", reflected=True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", reflected=True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", reflected=True)
+    __lt__, __le__ = _operator("less"), _operator("less_equal")
+    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+    __and__, __or__, __xor__ = _operator("bitwise_and"), _operator("bitwise_or"), _operator("bitwise_xor")
+    __array_ufunc__ = None  # so that NumPy's numbers defer to the operators above
 
     @property
     def rank(self) -> int:
@@ -112,7 +133,10 @@ def in_order(results: Iterable[Tensor]) -> list[Tensor]:
 
 
 def bind_sizes(
-    declared: Mapping[str, Shape], given: Mapping[str, tuple[int, ...]], requirements: Iterable[Requirement]
+    declared: Mapping[str, Shape],
+    given: Mapping[str, tuple[int, ...]],
+    requirements: Iterable[Requirement],
+    may_be_empty: bool = False,
 ) -> dict[str, int]:
     """The values that the open sizes take when the inputs have the `given` shapes."""
     sizes: dict[str, int] = {}
@@ -123,7 +147,7 @@ def bind_sizes(
         if (expected := tuple(substitute(size, sizes) for size in shape)) != given[name]:
             wanted = describe(expected if len(shape) == len(given[name]) else shape)
             raise InputError(f'input "{name}" has shape {describe(given[name])}, but the model takes {wanted}')
-        if 0 in given[name]:
+        if 0 in given[name] and 0 not in shape and not may_be_empty:
             raise InputError(f'input "{name}" is empty: its shape is {describe(given[name])}')
     for requirement in requirements:
         if not substitute(requirement.condition, sizes):

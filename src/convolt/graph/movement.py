@@ -1,26 +1,50 @@
 """Operations that move elements without changing them, each as one `Reindex`."""
 
-from collections.abc import Iterable, Sequence
+import itertools
+from collections.abc import Collection, Iterable, Sequence
 from typing import Literal, TypeAlias
 
 from convolt.errors import ModelError
-from convolt.graph.build import constant, make
+from convolt.graph.build import constant, make, placeholder
 from convolt.graph.core import Tensor, describe
 from convolt.graph.primitives import Reindex, broadcast_index, positions
-from convolt.scalar.index import Int, Shape, equal, inside, maximum, minimum, product, ravel, unravel
+from convolt.scalar.index import (
+    Index,
+    Int,
+    Shape,
+    bounds,
+    ceil_div,
+    equal,
+    inside,
+    known,
+    maximum,
+    minimum,
+    product,
+    ravel,
+    unravel,
+)
 
-PadMode: TypeAlias = Literal["constant", "replicate", "reflect"]
+PadMode: TypeAlias = Literal["constant", "replicate", "reflect", "wrap"]
+
+_MOST_LAID_OVER = 8  # parts; more are joined as a tree, so that an element is copied only a few times
 
 
 def reindex(
     x: Tensor, shape: Shape, op: Reindex, fallback: Tensor | None = None, needs: Iterable[tuple[Int, str]] = ()
 ) -> Tensor:
     """`x` rearranged by `op`. Where that is not valid, the result is `fallback`, or zero if there is none."""
-    needs = [*needs, (product(size >= 1 for size in shape), "a tensor would have no elements left")]
+    needs = [*needs, (product(map(_is_size, shape)), "a tensor would have no elements left")]
     if shape == x.shape and op.source == positions(shape) and op.valid == 1 and all(met == 1 for met, _ in needs):
         return x
+    if 0 in x.shape and 0 not in shape and fallback:
+        return broadcast(fallback, shape)
     inputs = [x] if op.valid == 1 else [x, fallback or constant(0, x.dtype)]
     return make(op, inputs, shape, x.dtype, needs)
+
+
+def _is_size(size: Int) -> Int:
+    """An open size is never zero."""
+    return size >= isinstance(size, Index)
 
 
 def transpose(x: Tensor, axes: Sequence[int]) -> Tensor:
@@ -34,12 +58,41 @@ def transpose(x: Tensor, axes: Sequence[int]) -> Tensor:
 
 def reshape(x: Tensor, shape: Sequence[Int]) -> Tensor:
     shape = tuple(shape)
-    fits = equal(product(x.shape), product(shape)) & product(size >= 1 for size in shape)
+    fits = equal(product(x.shape), product(shape)) & product(map(_is_size, shape))
     mismatch = f"a tensor of shape {describe(x.shape)} cannot be reshaped to {describe(shape)}"
     if fits == 0:
         raise ModelError(mismatch)
+    if 0 in shape:
+        return placeholder(shape, x.dtype)
     op = Reindex(_renumber(shape, x.shape), target=_renumber(x.shape, shape))
     return reindex(x, shape, op, needs=[(fits, mismatch)])
+
+
+def infer_shape(x: Tensor, sizes: Sequence[Int]) -> list[Int]:
+    """`sizes`, with a -1 among them replaced by what it takes to hold all of `x`."""
+    rest, others = list(x.shape), [size for size in sizes if size != -1]
+    if len(others) + 1 != len(sizes) or bounds(product(others))[1] < 1:
+        return list(sizes)
+    for size in others.copy():
+        if isinstance(size, Index) and size in rest:  # open sizes cancel
+            rest.remove(size)
+            others.remove(size)
+    return [product(rest) // product(others) if size == -1 else size for size in sizes]
+
+
+def squeeze(x: Tensor, axes: Collection[int]) -> Tensor:
+    return reshape(x, [size for axis, size in enumerate(x.shape) if axis not in axes])
+
+
+def unsqueeze(x: Tensor, axes: Collection[int]) -> Tensor:
+    """`axes` are those of the result."""
+    sizes = iter(x.shape)
+    return reshape(x, [1 if axis in axes else next(sizes) for axis in range(x.rank + len(set(axes)))])
+
+
+def along(x: Tensor, axis: int, rank: int) -> Tensor:
+    """All of `x` along one axis of `rank`, ready to broadcast."""
+    return reshape(x, [product(x.shape) if other == axis else 1 for other in range(rank)])
 
 
 def _renumber(shape: Shape, other: Shape) -> Shape:
@@ -61,34 +114,88 @@ def crop(x: Tensor, starts: Sequence[Int], shape: Sequence[Int]) -> Tensor:
     source = tuple(i + start for i, start in zip(positions(shape), starts, strict=True))
     target = tuple(i - start for i, start in zip(positions(x.shape), starts, strict=True))
     last = [start + size - 1 for start, size in zip(starts, shape, strict=True)]
-    fits = inside(starts, x.shape) & inside(last, x.shape)
+    fits = 1 if 0 in shape else inside(starts, x.shape) & inside(last, x.shape)
     return reindex(x, shape, Reindex(source, target=target), needs=[(fits, "a crop reaches outside its tensor")])
 
 
-def pad(x: Tensor, amounts: Sequence[tuple[int, int]], mode: PadMode = "constant", value: float = 0) -> Tensor:
+def narrow(x: Tensor, axis: int, start: Int, length: Int, step: int = 1) -> Tensor:
+    """`length` elements along one axis, `step` apart, from `start` on. A negative step goes backward."""
+    shape = replaced(x.shape, axis, length)
+    if step == 1:
+        return crop(x, replaced([0] * x.rank, axis, start), shape)
+    here = positions(shape)
+    fits = 1 if length == 0 else inside([start, start + (length - 1) * step], [x.shape[axis]] * 2)
+    op = Reindex(replaced(here, axis, start + here[axis] * step))
+    return reindex(x, shape, op, needs=[(fits, "a slice reaches outside its tensor")])
+
+
+def sliced(x: Tensor, axis: int, start: Int, stop: Int, step: int = 1) -> Tensor:
+    """As Python's `[start:stop:step]` along one axis."""
+    size = x.shape[axis]
+    low, high = (0, size) if step > 0 else (-1, size - 1)
+
+    def place(i: Int) -> Int:
+        if isinstance(i, int) and abs(i) >= 2**31 - 1:  # a way to say "the end"
+            return high if i > 0 else low
+        return maximum(i + size, low) if i < 0 else minimum(i, high)
+
+    if step == 0:
+        raise ModelError("a slice has a step of zero")
+    distance = (place(stop) - place(start)) * (1 if step > 0 else -1)
+    length = ceil_div(distance, abs(step))
+    return narrow(x, axis, place(start), length if bounds(length)[1] > 0 else 0, step)
+
+
+def split(x: Tensor, axis: int, sizes: Sequence[Int]) -> list[Tensor]:
+    if equal(sum(sizes), x.shape[axis]) != 1 and sum(known(sizes)) != int(x.shape[axis]):
+        raise ModelError(f"parts of {describe(tuple(sizes))} do not add up to axis {axis} of {describe(x.shape)}")
+    starts = itertools.accumulate(sizes, initial=0)
+    return [narrow(x, axis, start, size) for start, size in zip(starts, sizes, strict=False)]
+
+
+def pad(x: Tensor, amounts: Sequence[tuple[Int, Int]], mode: PadMode = "constant", value: Tensor | float = 0) -> Tensor:
     """Add (before, after) elements along each axis; a negative amount drops them. Reflection skips the edge itself."""
     shape = tuple(size + before + after for size, (before, after) in zip(x.shape, amounts, strict=True))
     source: list[Int] = []
     valid: Int = 1
     needs = []
     for i, size, (before, after) in zip(positions(shape), x.shape, amounts, strict=True):
-        i -= before
+        i, grows_before, grows_after = i - before, bounds(before)[1] > 0, bounds(after)[1] > 0
+        is_short = size > maximum(before, after)
         if mode == "constant":
-            valid &= (i >= 0 if before > 0 else 1) & (i < size if after > 0 else 1)
-        elif mode == "replicate":
-            i = maximum(i, 0) if before > 0 else i
-            i = minimum(i, size - 1) if after > 0 else i
+            valid &= (i >= 0 if grows_before else 1) & (i < size if grows_after else 1)
+        elif size == 0 and (grows_before or grows_after):
+            raise ModelError("an axis with no elements has none to copy")
+        elif mode == "replicate" or size == 1:
+            i = maximum(i, 0) if grows_before else i
+            i = minimum(i, size - 1) if grows_after else i
+        elif mode == "wrap":
+            i = i % size if grows_before or grows_after else i
+        elif is_short == 0:
+            i = minimum(i % (2 * size - 2), -i % (2 * size - 2))
         else:
-            i = maximum(i, -i) if before > 0 else i
-            i = minimum(i, 2 * (size - 1) - i) if after > 0 else i
-            widest = max(before, after)
-            needs.append((size > widest, f"reflecting {widest} elements needs an axis that is longer than that"))
+            i = maximum(i, -i) if grows_before else i
+            i = minimum(i, 2 * (size - 1) - i) if grows_after else i
+            needs.append((is_short, f"reflecting {maximum(before, after)} elements needs an axis that is longer"))
         source.append(i)
-    return reindex(x, shape, Reindex(tuple(source), valid), constant(value, x.dtype), needs)
+    fill = value if isinstance(value, Tensor) else constant(value, x.dtype)
+    return reindex(x, shape, Reindex(tuple(source), valid), fill, needs)
 
 
-def broadcast(x: Tensor, shape: Shape) -> Tensor:
-    return x if shape == x.shape else reindex(x, shape, Reindex(broadcast_index(positions(shape), x.shape)))
+def broadcast(x: Tensor, shape: Sequence[Int]) -> Tensor:
+    shape = tuple(shape)
+    fits = product(equal(size, new) for size, new in zip(x.shape[::-1], shape[::-1], strict=False) if size != 1)
+    mismatch = f"a tensor of shape {describe(x.shape)} does not broadcast to {describe(shape)}"
+    if x.rank > len(shape):
+        raise ModelError(mismatch)
+    return reindex(x, shape, Reindex(broadcast_index(positions(shape), x.shape)), needs=[(fits, mismatch)])
+
+
+def tile(x: Tensor, counts: Sequence[Int]) -> Tensor:
+    """All of `x`, `counts[axis]` times along each axis."""
+    shape = tuple(size * count for size, count in zip(x.shape, counts, strict=True))
+    axes = zip(positions(shape), x.shape, counts, strict=True)
+    return reindex(x, shape, Reindex(tuple(i if count == 1 else i % size for i, size, count in axes)))
 
 
 def repeat(x: Tensor, counts: Sequence[int]) -> Tensor:
@@ -123,8 +230,31 @@ def depth_to_space(x: Tensor, blocks: Sequence[int], channels_first: bool = True
     return reindex(x, shape, Reindex(source, target=target), needs=[(fits, mismatch)])
 
 
+def space_to_depth(x: Tensor, blocks: Sequence[int], channels_first: bool = True) -> Tensor:
+    """The converse of `depth_to_space`."""
+    batch, channels, *space = x.shape
+    if min(blocks) < 1 or len(blocks) != len(space):
+        raise ModelError(f"a tensor of shape {describe(x.shape)} cannot be cut into blocks of {tuple(blocks)}")
+    shape = (batch, channels * product(blocks), *(size // block for size, block in zip(space, blocks, strict=True)))
+    back = depth_to_space(placeholder(shape, x.dtype), blocks, channels_first)
+    if not isinstance(back.op, Reindex):
+        return reshape(x, shape)
+    assert back.op.target
+    fits = product(equal(size % block, 0) for size, block in zip(space, blocks, strict=True))
+    needs = [(fits, f"the sides of a tensor of shape {describe(x.shape)} are not multiples of {tuple(blocks)}")]
+    return reindex(x, shape, Reindex(back.op.target, target=back.op.source), needs=needs)
+
+
+def replaced(items: Sequence[Int], axis: int, *new: Int) -> Shape:
+    return (*items[:axis], *new, *items[axis + 1 :])
+
+
 def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
     parts = [x for x in parts if x.shape[axis : axis + 1] != (0,)] or parts
+    if len(parts) > _MOST_LAID_OVER:
+        return concatenate(
+            [concatenate(parts[: len(parts) // 2], axis), concatenate(parts[len(parts) // 2 :], axis)], axis
+        )
     first = parts[0]
     mismatch = f"tensors of shapes {', '.join(describe(x.shape) for x in parts)} cannot be joined along axis {axis}"
     if any(x.rank != first.rank or x.dtype is not first.dtype for x in parts):

@@ -8,7 +8,7 @@ import numpy as np
 
 from convolt.graph.core import Primitive
 from convolt.scalar.dtypes import Array, DType
-from convolt.scalar.functions import FUNCTIONS
+from convolt.scalar.functions import FUNCTIONS, identity
 from convolt.scalar.index import Int, Shape, position, substitute
 
 
@@ -93,6 +93,74 @@ class Cast(Primitive):
 
 
 @dataclass(frozen=True)
+class Store(Primitive):
+    """Its input as it is, kept in memory at its type's full precision. All its users then see the very same numbers."""
+
+    def compute(self, inputs: Sequence[Array], shape: tuple[int, ...], sizes: Mapping[str, int]) -> Array:
+        return inputs[0]
+
+
+@dataclass(frozen=True)
+class Count(Primitive):
+    """An index, written in the `positions` of the result and in open sizes, as a tensor of int32."""
+
+    index: Int
+
+    def compute(self, inputs: Sequence[Array], shape: tuple[int, ...], sizes: Mapping[str, int]) -> Array:
+        return np.broadcast_to(substitute(self.index, {**sizes, **at(np.indices(shape, sparse=True))}), shape)
+
+
+@dataclass(frozen=True)
+class Reduce(Primitive):
+    """Combines all elements along `axes`, which remain with size 1, by add, multiply, maximum or minimum."""
+
+    function: str
+    axes: tuple[int, ...]
+
+    def compute(self, inputs: Sequence[Array], shape: tuple[int, ...], sizes: Mapping[str, int]) -> Array:
+        dtype = DType.of(inputs[0].dtype)
+        x = inputs[0].astype(np.float64) if dtype.is_float else inputs[0]
+        ufunc: np.ufunc = getattr(np, self.function)
+        return np.asarray(ufunc.reduce(x, self.axes, keepdims=True, initial=identity(self.function, dtype)))
+
+
+@dataclass(frozen=True)
+class Gather(Primitive):
+    """`result[i] = x[i]`, except that the position along each of `axes` is read from a further input.
+
+    All inputs have the result's rank, and broadcast. A position outside `x` counts as the nearest one inside.
+    """
+
+    axes: tuple[int, ...]
+
+    def compute(self, inputs: Sequence[Array], shape: tuple[int, ...], sizes: Mapping[str, int]) -> Array:
+        x, *picks = inputs
+        return np.broadcast_to(x[_picked(shape, x.shape, self.axes, picks)], shape)
+
+
+@dataclass(frozen=True)
+class Scatter(Primitive):
+    """The converse: the first input, with the elements of the second written where a `Gather` would read them.
+
+    Of several that land on one place, any may remain.
+    """
+
+    axes: tuple[int, ...]
+
+    def compute(self, inputs: Sequence[Array], shape: tuple[int, ...], sizes: Mapping[str, int]) -> Array:
+        result, updates, *picks = inputs[0].copy(), *inputs[1:]
+        result[tuple(np.broadcast_arrays(*_picked(updates.shape, shape, self.axes, picks)))] = updates
+        return result
+
+
+def _picked(
+    shape: tuple[int, ...], within: tuple[int, ...], axes: Sequence[int], picks: Sequence[Array]
+) -> tuple[Array, ...]:
+    index = dict(enumerate(np.indices(shape, sparse=True))) | dict(zip(axes, picks, strict=True))
+    return tuple(np.clip(index[axis].astype(np.int64), 0, size - 1) for axis, size in enumerate(within))
+
+
+@dataclass(frozen=True)
 class Reindex(Primitive):
     """`result[i] = x[source(i)] if valid(i) else fallback[i]`: every way to move elements without changing them.
 
@@ -111,7 +179,7 @@ class Reindex(Primitive):
         index = [
             np.clip(substitute(i, values), 0, size - 1) for i, size in zip(self.source, inputs[0].shape, strict=True)
         ]
-        result = inputs[0][tuple(index)]
+        result = inputs[0][tuple(index)] if inputs[0].size else inputs[-1]
         return np.broadcast_to(np.where(valid, result, inputs[1]) if len(inputs) > 1 else result, shape)
 
 

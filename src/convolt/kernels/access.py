@@ -6,13 +6,27 @@ An accessor hides the layout, the storage type, the bounds and whatever is fused
 
 from collections.abc import Sequence
 
-from convolt.graph.primitives import move, positions
-from convolt.kernels.formula import Apply, Choose, Convert, Formula, Given, Literal, Read, Sink, Source
+from convolt.graph.primitives import at, move, positions
+from convolt.kernels.formula import (
+    LARGEST_HALF,
+    Apply,
+    Choose,
+    Convert,
+    Formula,
+    Given,
+    Literal,
+    Number,
+    Pick,
+    Read,
+    Sink,
+    Source,
+    Watch,
+)
 from convolt.kernels.layout import Blocked, Operand, is_image
 from convolt.lang import Kernel, Value, lane_count, lanes, select
 from convolt.scalar.dtypes import DType
 from convolt.scalar.functions import FUNCTIONS
-from convolt.scalar.index import Int, Shape, inside, symbols
+from convolt.scalar.index import Int, Shape, inside, substitute, symbols
 
 
 class Input:
@@ -20,11 +34,11 @@ class Input:
         self._k, self._source = k, source
         self.shape = source.shape
 
-    def load(self, *index: Int, where: Int = 1) -> Value:
+    def load(self, *index: Int, where: Int = 1, given: Sequence[Value] = ()) -> Value:
         """The elements at `index`; zero outside the tensor, and where the condition fails."""
         k, formula = self._k, self._source.formula
         element = _Element(k, self.shape, index, where)
-        value, is_wanted = element.evaluate(formula), k.simplify(where & inside(index, self.shape))
+        value, is_wanted = element.evaluate(formula, given), k.simplify(where & inside(index, self.shape))
         match formula:
             case (Read() as read,) if k.simplify(element.guard(read.operand, read.index)) == is_wanted:
                 pass  # the load's own mask has given the zeros
@@ -38,19 +52,18 @@ class Output:
         self._k, self._sink = k, sink
         self.shape = sink.shape
 
-    def store(self, index: Sequence[Int], value: Value | None = None, where: Int = 1) -> None:
-        """Run the epilogue on `value` and write it at `index`. Elements outside, or that fail `where`, are dropped."""
+    def store(self, index: Sequence[Int], *given: Value, where: Int = 1) -> None:
+        """Run the epilogue on `given` and write it at `index`. Elements outside, or that fail `where`, are dropped."""
         sink, operand = self._sink, self._sink.operand
         element = _Element(self._k, self.shape, index, where)
-        *place, is_kept = move((*sink.index, sink.where), index)
-        is_kept &= element.guard(operand, sink.index, every_axis=True)
+        is_kept = element.move([sink.where])[0] & element.guard(operand, sink.index, every_axis=True)
         if is_kept != 0:
-            result = element.evaluate(sink.formula, value)
-            operand.open(self._k).store(operand.offset(place), result, is_kept)
+            result = element.evaluate(sink.formula, given)
+            operand.open(self._k).store(operand.offset(element.move(sink.index)), result, is_kept)
 
     def finish(self, index: Sequence[Int], value: Value) -> Value:
         """Only the epilogue, for a schedule that writes the result by other means."""
-        return _Element(self._k, self.shape, index, 1).evaluate(self._sink.formula, value)
+        return _Element(self._k, self.shape, index, 1).evaluate(self._sink.formula, [value])
 
 
 class _Element:
@@ -58,14 +71,18 @@ class _Element:
 
     def __init__(self, k: Kernel, shape: Shape, index: Sequence[Int], where: Int) -> None:
         self._k, self._shape, self._index, self._where = k, shape, index, where
+        self._symbols = at(index)
 
-    def evaluate(self, formula: Formula, given: Value | None = None) -> Value:
+    def move(self, expressions: Sequence[Int]) -> Shape:
+        """What they are at this element, with the places that it has picked so far."""
+        return tuple(substitute(expression, self._symbols) for expression in expressions)
+
+    def evaluate(self, formula: Formula, given: Sequence[Value]) -> Value:
         k, values = self._k, list[Value]()
         for step in formula:
             match step:
                 case Given():
-                    assert given is not None
-                    value = given
+                    value = given[step.number]
                 case Literal():
                     value = k.constant(step.value, step.dtype)
                 case Read():
@@ -75,8 +92,19 @@ class _Element:
                 case Convert():
                     value = values[step.argument].astype(step.dtype)
                 case Choose():
-                    (condition,) = move([step.condition], self._index)
-                    value = select(k.truth(condition), values[step.then], values[step.otherwise])
+                    value = select(k.truth(*self.move([step.condition])), values[step.then], values[step.otherwise])
+                case Number():
+                    value = k.value(*self.move([step.index]))
+                case Pick():
+                    value = values[step.argument]
+                    self._symbols[step.name] = k.index(value, step.size)
+                case Watch():
+                    value = values[step.argument]
+                    exists, is_too_large = (
+                        k.simplify(self._where & inside(self._index, self._shape)),
+                        abs(value) > LARGEST_HALF,
+                    )
+                    k.flag(step.slot, is_too_large if exists == 1 else is_too_large & k.truth(exists))
             values.append(value)
         return values[-1]
 
@@ -97,19 +125,34 @@ class _Element:
 
     def _read(self, read: Read) -> Value:
         operand = read.operand
-        *place, is_wanted = move((*read.index, read.where), self._index)
+        *place, is_wanted = self.move((*read.index, read.where))
         buffer = operand.open(self._k, is_constant=True)
         value = buffer.load(operand.offset(place), is_wanted & self.guard(operand, read.index))
         return value.astype(DType.BOOL) if operand.dtype is DType.BOOL else value
 
 
+def _chief_access(tensor: Source | Sink) -> tuple[Operand, Shape] | None:
+    """The write, or else the read that depends on the most axes."""
+    if isinstance(tensor, Sink):
+        return tensor.operand, tensor.index
+    reads = [(step.operand, step.index) for step in tensor.formula if isinstance(step, Read)]
+    return max(reads, key=lambda read: len(symbols(*read[1])), default=None)
+
+
+def distance(tensor: Source, axis: int, step: int) -> int:
+    """Roughly how far apart in memory two elements are that are `step` apart along `axis`; 0 if nothing is read."""
+    if not (access := _chief_access(tensor)):
+        return 0
+    offset, rank = access[0].offset(access[1]), len(tensor.shape)
+    start, end = (move([offset], [n * (other == axis) for other in range(rank)])[0] for n in (step, 2 * step))
+    return abs(int(substitute(end - start, {each.name: min(each.high, 1000) for each in symbols(end - start)})))
+
+
 def contiguous_axis(tensor: Source | Sink, length: int = 2) -> int | None:
     """The axis, if any, along which the first `length` elements are neighbours in the tensor's chief operand."""
-    reads = [(step.operand, step.index) for step in tensor.formula if isinstance(step, Read)]
-    accesses = [(tensor.operand, tensor.index)] if isinstance(tensor, Sink) else reads
-    if not accesses:
+    if not (access := _chief_access(tensor)):
         return None
-    operand, index = max(accesses, key=lambda access: len(symbols(*access[1])))
+    operand, index = access
     if isinstance(operand.layout, Blocked) and operand.layout.image_width and index == positions(tensor.shape):
         return operand.layout.axis  # even if it has one element, which says nothing by its offsets
     zeros = [0] * len(tensor.shape)

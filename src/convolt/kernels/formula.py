@@ -9,12 +9,16 @@ from typing import TypeAlias
 
 from convolt.kernels.layout import Operand
 from convolt.scalar.dtypes import DType
-from convolt.scalar.index import Int, Shape
+from convolt.scalar.index import Int, Shape, position
+
+LARGEST_HALF = 65504
 
 
 @dataclass(frozen=True)
 class Given:
-    """What the kernel itself has computed for this element."""
+    """What the kernel itself has computed for this element. Only a reduction has more than one such thing."""
+
+    number: int = 0
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,38 @@ class Choose:
     otherwise: int
 
 
-Step: TypeAlias = Given | Literal | Read | Apply | Convert | Choose
+@dataclass(frozen=True)
+class Number:
+    """An index as an int32."""
+
+    index: Int
+
+
+@dataclass(frozen=True)
+class Pick:
+    """The converse. From here on, indices may use `place`, which is the argument clamped to `range(size)`."""
+
+    argument: int
+    size: Int
+
+    @property
+    def name(self) -> str:
+        return f"pick{self.argument}:{self.size}"
+
+    @property
+    def place(self) -> Int:
+        return position(self.name, self.size)
+
+
+@dataclass(frozen=True)
+class Watch:
+    """The argument as it is, on its way to becoming fp16. If it is too large for that, the flag at `slot` is set."""
+
+    argument: int
+    slot: int
+
+
+Step: TypeAlias = Given | Literal | Read | Apply | Convert | Choose | Number | Pick | Watch
 Formula: TypeAlias = tuple[Step, ...]
 
 

@@ -67,6 +67,13 @@ class Builder:
         yield
         self._scopes.pop()
 
+    @contextmanager
+    def outermost(self) -> Iterator[None]:
+        """Trace ahead of all the loops and branches that are open."""
+        scopes, self._scopes = self._scopes, self._scopes[:1]
+        yield
+        self._scopes = scopes
+
     def assume(self, condition: Int) -> None:
         """Take `condition` to hold from here to the end of the current block."""
         self._scopes[-1].negatives += [comparison.left - comparison.right for comparison in _comparisons(condition)]

@@ -34,7 +34,7 @@ class Primitive(Enum):
     ADD = auto()
     SUBTRACT = auto()
     MULTIPLY = auto()
-    DIVIDE = auto()  # of integers: only a dividend >= 0 by a divisor > 0
+    DIVIDE = auto()  # integers count as unsigned, and the divisor is not zero
     NEGATE = auto()
     # Floats only.
     FMA = auto()  # a * b + c, rounded once or twice as the device prefers; the only arithmetic on fp16

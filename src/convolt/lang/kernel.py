@@ -12,13 +12,14 @@ from contextlib import contextmanager
 from typing import cast
 
 from convolt.lang import ir
-from convolt.lang.buffer import Buffer, at_lane, lane_count
+from convolt.lang.buffer import Buffer, at_lane, lane_count, lanes
 from convolt.lang.builder import Builder
 from convolt.lang.matrix import MatrixUnit, Role
 from convolt.lang.texture import Texture
 from convolt.lang.value import Value, Variable, concatenate, constant
 from convolt.scalar.dtypes import DType
-from convolt.scalar.index import UNBOUNDED, Index, Int, Shape, position, product, symbol, unravel
+from convolt.scalar.functions import FUNCTIONS
+from convolt.scalar.index import UNBOUNDED, Index, Int, Shape, equal, position, product, symbol, unravel
 
 
 def parameter(number: int) -> Int:
@@ -39,6 +40,7 @@ class Kernel:
         self.builder = Builder()
         self._parameters, self._buffers = parameters, 0
         self._numbers = itertools.count()
+        self._flags: dict[int, Variable] = {}
         for number in range(parameters):
             self.builder.bind(f"size{number}", self.builder.pure(ir.Parameter(ir.INDEX, number)))
         #: This thread's number in its workgroup.
@@ -51,6 +53,9 @@ class Kernel:
             self.thread = self._identifier(ir.Builtin.THREAD, threads)
 
     def finish(self, name: str) -> ir.Function:
+        for slot, is_raised in self._flags.items():
+            with self.when(is_raised.value):
+                self.buffer(slot, DType.U32)[0] = self.constant(1, DType.U32)
         body = self.builder.body
         function = ir.Function(
             name, self._buffers, self._parameters, self.threads, self.occupancy, self.matrix_unit, body
@@ -87,6 +92,14 @@ class Kernel:
         """Memory of the workgroup: shared memory on a GPU, the thread's scratch on a CPU."""
         return Buffer(self.builder, ir.Shared(length * dtype.size), dtype)
 
+    def flag(self, slot: int, condition: Value) -> None:
+        """If `condition` holds in any lane, set the word at `slot` to 1. That waits in a register until the end."""
+        if slot not in self._flags:
+            with self.builder.outermost():
+                self._flags[slot] = Variable(self.constant(False, DType.BOOL))
+        for lane in range(len(condition)):
+            self._flags[slot].value |= condition[lane]
+
     def barrier(self) -> None:
         if self.threads > 1:
             self.builder.emit(ir.Barrier())
@@ -103,6 +116,13 @@ class Kernel:
         """An index as an int32 value; a vector if it depends on the lane."""
         each = [self.builder.index(at_lane(index, lane)) for lane in range(lane_count(index))]
         return concatenate([Value(self.builder, op).astype(DType.I32) for op in each])
+
+    def index(self, value: Value, size: Int) -> Int:
+        """The converse of `value`, clamped to `range(size)` so that no data can lead an access astray."""
+        last = self.value(size - 1).astype(value.dtype.widened)
+        value = FUNCTIONS["clamp"](value, 0, last).astype(DType.I32)
+        each = (self._named(value[lane].astype(DType.INDEX).op, size) for lane in range(len(value)))
+        return sum(i * equal(lanes(len(value)), lane) for lane, i in enumerate(each))
 
     def truth(self, condition: Int) -> Value:
         """A condition as a boolean value; a vector if it depends on the lane."""

@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 # ln 2 in two parts. The first has so few bits that its product with any exponent is exact.
 _LN2_HIGH = 355 / 512
 _LN2_LOW = math.log(2) - _LN2_HIGH
+# Likewise a quarter turn, in three.
+_QUARTER_HIGH, _QUARTER_MIDDLE = 201 / 2**7, 253 / 2**19
+_QUARTER_LOW = math.pi / 2 - _QUARTER_HIGH - _QUARTER_MIDDLE
 _MANTISSA_BITS, _BIAS = 23, 127
 _where: Any = np.where
 
@@ -52,6 +55,32 @@ def log(x: Value) -> Value:
     whole = exponent.astype(DType.F32) - _where(is_tiny, 64.0, 0.0)
     finite = whole.fma(math.log(2), s * _polynomial(s * s, [2 / n for n in (1, 3, 5, 7, 9)]))
     result: Value = _where(x > 0, _where(x < math.inf, finite, x), _where(x == 0, -math.inf, math.nan))
+    return result
+
+
+def sin(x: Value, quarter_turns: int = 0) -> Value:
+    """The argument is reduced by whole quarter turns, which is exact up to about 1e5."""
+    turns: Any = np.rint(x * (2 / math.pi))
+    r = turns.fma(-_QUARTER_LOW, turns.fma(-_QUARTER_MIDDLE, turns.fma(-_QUARTER_HIGH, x)))
+    even, odd = (_polynomial(r * r, [(-1) ** n / math.factorial(2 * n + i) for n in range(5)]) for i in range(2))
+    quadrant = _where(abs(turns) < 2.0**30, turns, 0).astype(DType.I32) + quarter_turns
+    value = _where(quadrant & 1 == 0, r * odd, even)
+    result: Value = _where(quadrant & 2 == 0, value, -value)
+    return result
+
+
+def cos(x: Value) -> Value:
+    return sin(x, quarter_turns=1)
+
+
+def arctan(x: Value) -> Value:
+    """The tangent is brought below 1, and its angle is then halved twice."""
+    t = _where(abs(x) > 1, 1 / abs(x), abs(x))
+    for _ in range(2):
+        t = t / (1 + np.sqrt(1 + t * t))
+    angle = t * _polynomial(t * t, [4 * (-1) ** n / (2 * n + 1) for n in range(5)])
+    angle = _where(abs(x) > 1, math.pi / 2 - angle, angle)
+    result: Value = _where(x < 0, -angle, angle)
     return result
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -102,10 +103,10 @@ class Value:
     def fma(self, factor: Operand, addend: Operand) -> Value:
         return _compute(Primitive.FMA, self, factor, addend)
 
-    def sum(self) -> Value:
-        """The sum of the lanes, of which there must be a power of two."""
+    def reduce(self, combine: Callable[[Value, Value], Value] = operator.add) -> Value:
+        """The lanes, of which there must be a power of two, combined into one."""
         half = len(self) // 2
-        return (self[:half] + self[half:]).sum() if half else self
+        return combine(self[:half], self[half:]).reduce(combine) if half else self
 
     def recast(self, role: Role | None) -> Value:
         """This thread's lanes as its fragment of a matrix; or, with no role, its fragment as a plain vector."""
@@ -208,6 +209,23 @@ def _extremum(largest: bool) -> Callable[[Operand, Operand], Value]:
     return choose
 
 
+def _divide(a: Value, b: Operand, primitive: Primitive) -> Value:
+    """The quotient or the remainder of two integers' magnitudes; zero if `b` is, on which a CPU would trap."""
+    a, b = _unify(a.builder, [a, b])
+    result = a._derive(ir.Compute(a.op.type, primitive, (abs(a).op, select(b == 0, 1, abs(b)).op)))
+    return select(b == 0, 0, result)
+
+
+def _fmod(a: Value, b: Operand) -> Value:
+    rest = _divide(a, b, Primitive.REMAINDER)
+    return select(a < 0, -rest, rest)
+
+
+def _floor_divide(a: Value, b: Value) -> Value:
+    whole = _divide(a, b, Primitive.DIVIDE)
+    return select((a < 0) ^ (b < 0), select(_fmod(a, b) == 0, -whole, -whole - 1), whole)
+
+
 _UFUNCS: dict[np.ufunc, Primitive | Callable[..., Value]] = {
     np.add: Primitive.ADD,
     np.subtract: Primitive.SUBTRACT,
@@ -223,12 +241,20 @@ _UFUNCS: dict[np.ufunc, Primitive | Callable[..., Value]] = {
     np.not_equal: Primitive.NOT_EQUAL,
     np.bitwise_and: Primitive.AND,
     np.bitwise_or: Primitive.OR,
+    np.bitwise_xor: Primitive.XOR,
+    np.left_shift: Primitive.SHIFT_LEFT,
+    np.right_shift: Primitive.SHIFT_RIGHT,
+    np.fmod: _fmod,  # of integers
+    np.floor_divide: _floor_divide,  # likewise
     np.greater: lambda a, b: _compute(Primitive.LESS, b, a),
     np.greater_equal: lambda a, b: _compute(Primitive.LESS_EQUAL, b, a),
     np.exp: transcendental.exp,
     np.expm1: transcendental.expm1,
     np.log: transcendental.log,
     np.tanh: transcendental.tanh,
+    np.sin: transcendental.sin,
+    np.cos: transcendental.cos,
+    np.arctan: transcendental.arctan,
     np.absolute: abs,
     np.minimum: _extremum(largest=False),
     np.maximum: _extremum(largest=True),

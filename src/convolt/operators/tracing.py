@@ -18,6 +18,7 @@ Step: TypeAlias = tuple[Any, ...]
 Post: TypeAlias = Callable[["Traced"], Any]
 
 _UFUNCS = {function: name for name, function in FUNCTIONS.items() if isinstance(function, np.ufunc)}
+del _UFUNCS[np.fmod], _UFUNCS[np.left_shift], _UFUNCS[np.right_shift], _UFUNCS[np.bitwise_xor]  # only for integers
 _UFUNCS |= {np.logical_and: "bitwise_and", np.logical_or: "bitwise_or"}
 
 

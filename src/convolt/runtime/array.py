@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Literal
@@ -63,11 +63,13 @@ def image_layout(device: Device, axis: int) -> Layout:
 class DeviceArray:
     """An array in a device's memory. Work on it is queued, and `numpy()` waits for that work."""
 
-    __slots__ = ("__weakref__", "form", "home", "memory", "recycling")
+    __slots__ = ("__weakref__", "check", "form", "home", "memory", "recycling")
     __array_ufunc__ = None  # NumPy must not quietly bring it back to compute with it
 
     def __init__(self, home: Device, memory: Memory, form: Form, recycling: tuple[Any, Hashable] | None = None) -> None:
         self.home, self.memory, self.form, self.recycling = home, memory, form, recycling
+        #: Called once it has been downloaded, to raise an error if the work that made it has gone wrong.
+        self.check: Callable[[], None] | None = None
 
     @staticmethod
     def empty(device: Device, form: Form) -> DeviceArray:

@@ -3,13 +3,14 @@
 import itertools
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from convolt.backends.device import Device, Dispatch, Executable, Memory, Recording, Span
-from convolt.compiler.memory import plan_memory
+from convolt.compiler.memory import pack_memory
 from convolt.compiler.program import Program
+from convolt.recent import Recent
 from convolt.runtime.array import DeviceArray, Form, form_of
 from convolt.runtime.kernel_store import executables
 from convolt.runtime.plan import Plan, SizedLaunch, make_plan
@@ -19,7 +20,7 @@ _KEPT_PLANS = 16
 
 @dataclass(frozen=True)
 class _Recorded:
-    """Its slots are the blocks of the constants, those of the arena, the inputs and the outputs, in that order."""
+    """Its slots are, in order: any flag, the blocks of the constants and of the arena, the inputs, the outputs."""
 
     plan: Plan
     recording: Recording
@@ -32,9 +33,11 @@ class Engine:
     def __init__(self, program: Program, device: Device) -> None:
         self.program, self.device = program, device
         self._constants, self._constant_spans = _upload_constants(program, device)
+        #: Its word is set once a kernel has met a value that is too large for fp16.
+        self.overflow = None if program.overflow is None else self._constants[0]
         self._arena: list[Memory] = []
         self._kernels: dict[int, Executable] = {}  # by the identity of a launch
-        self._recorded: dict[tuple[tuple[int, ...], ...], _Recorded] = {}  # the most lately used last
+        self._recorded: Recent[tuple[tuple[int, ...], ...], _Recorded] = Recent(_KEPT_PLANS)
         self._lock = threading.Lock()
 
     def plan(self, shapes: Sequence[tuple[int, ...]]) -> Plan:
@@ -45,7 +48,8 @@ class Engine:
         """Queue the program, and give its outputs: those that were passed, or else new ones."""
         with self._lock:
             recorded, memories, outputs = self._prepare(inputs, outputs)
-            recorded.recording.launch(memories)
+            if recorded.plan.launches:
+                recorded.recording.launch(memories)
             return outputs
 
     def profile(self, inputs: Sequence[DeviceArray]) -> list[tuple[SizedLaunch, float]]:
@@ -58,15 +62,13 @@ class Engine:
         self, inputs: Sequence[DeviceArray], outputs: Sequence[DeviceArray]
     ) -> tuple[_Recorded, list[Memory], Sequence[DeviceArray]]:
         shapes = tuple([array.form.shape for array in inputs])
-        recorded = self._recorded.pop(shapes) if shapes in self._recorded else self._record(self.plan(shapes))
-        self._recorded[shapes] = recorded
+        if not (recorded := self._recorded.get(shapes)):
+            recorded = self._recorded[shapes] = self._record(self.plan(shapes))
         outputs = outputs or [DeviceArray.empty(self.device, form) for form in recorded.outputs]
         own = self._constants + self._arena[: len(recorded.plan.arena.blocks)]
         return recorded, own + [array.memory for array in (*inputs, *outputs)], outputs
 
     def _record(self, plan: Plan) -> _Recorded:
-        if len(self._recorded) >= _KEPT_PLANS:
-            del self._recorded[next(iter(self._recorded))]
         self._grow_arena(plan.arena.blocks)
         program, first_block = self.program, len(self._constants)
         spans = dict(self._constant_spans)
@@ -88,7 +90,7 @@ class Engine:
         had = [memory.nbytes for memory in self._arena]
         needs = [max(sizes) for sizes in itertools.zip_longest(had, blocks, fillvalue=0)]
         if needs != had:
-            kept, self._recorded, self._arena = self._recorded, {}, []
+            kept, self._recorded, self._arena = self._recorded, Recent(_KEPT_PLANS), []
             self._arena = [self.device.allocate(nbytes) for nbytes in needs]
             self._recorded = kept
 
@@ -102,8 +104,12 @@ class Engine:
 def _upload_constants(program: Program, device: Device) -> tuple[list[Memory], dict[int, Span]]:
     values = {number: buffer.value for number, buffer in enumerate(program.buffers) if buffer.value is not None}
     sizes = {number: value.nbytes for number, value in values.items()}
-    plan = plan_memory(sizes, [list(values)], device.limits.allocation_bytes)
+    plan = pack_memory(sizes, device.limits.allocation_bytes)
     blocks = [np.zeros(nbytes, np.uint8) for nbytes in plan.blocks]
     for number, span in plan.spans.items():
         blocks[span.slot][span.offset :][: span.nbytes] = values[number].reshape(-1).view(np.uint8)
-    return [device.upload(block) for block in blocks], dict(plan.spans)
+    memories, spans = [device.upload(block) for block in blocks], dict(plan.spans)
+    if program.overflow is None:
+        return memories, spans
+    spans = {number: replace(span, slot=span.slot + 1) for number, span in spans.items()}
+    return [device.allocate_flag(), *memories], spans | {program.overflow: Span(0, 0, 4)}

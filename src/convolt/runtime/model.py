@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,28 +10,30 @@ from typing import Any, Self
 import numpy as np
 
 from convolt.backends.discovery import open_device
-from convolt.compiler.program import Port, Precision
+from convolt.compiler.program import Precision
 from convolt.errors import Error, InputError
-from convolt.formats.network import Network
-from convolt.graph.build import placeholder
-from convolt.graph.core import Graph, open_size
 from convolt.kernels.layout import ROW_MAJOR
 from convolt.runtime.array import DeviceArray
 from convolt.runtime.engine import Engine
 from convolt.runtime.model_file import ModelFile
+from convolt.runtime.overflow import Guard
 from convolt.runtime.placement import ArrayLike, Placement
-from convolt.runtime.transfer import place, row_major, to_host
-from convolt.scalar.dtypes import Array
-from convolt.scalar.index import symbols
+from convolt.runtime.source import ModelSource, check_precision
+from convolt.runtime.transfer import place, row_major
+from convolt.runtime.variants import Declaration, Request, Variants
+from convolt.scalar.dtypes import Array, DType
 
 
 @dataclass(frozen=True)
 class TensorInfo:
-    """An input or an output of a model. A size that is open, or follows from one that is, is None."""
+    """An input or an output of a model. A size that is open, or follows from one that is, is None.
+
+    So are the shape and the type of an output that depends on a call's values, unless the file declares them.
+    """
 
     name: str
-    shape: tuple[int | None, ...]
-    dtype: np.dtype[Any]
+    shape: tuple[int | None, ...] | None
+    dtype: np.dtype[Any] | None
 
 
 class Model:
@@ -41,12 +42,18 @@ class Model:
     Host arrays give host arrays back. If any input is on the device, so are the outputs, and the call does not wait.
     """
 
-    def __init__(self, engine: Engine) -> None:
-        self._engine: Engine | None = engine
-        self.inputs = tuple(map(_describe, engine.program.inputs))
-        self.outputs = tuple(map(_describe, engine.program.outputs))
-        self.device = engine.device.info.id
-        self.precision = engine.program.precision
+    def __init__(self, request: Request, precision: Precision | None) -> None:
+        variants = Variants(request, precision)
+        self._variants: Variants | None = variants
+        self._device, self._guard = request.device, Guard(request.source.name, variants.general.precision)
+        self.inputs = tuple(map(_describe, variants.general.inputs))
+        self.outputs = tuple(map(_describe, variants.general.outputs))
+        self.device = request.device.info.id
+
+    @property
+    def precision(self) -> Precision:
+        """It turns from "fp16" to "fp32" if the model overflows."""
+        return self._guard.precision
 
     def __call__(self, *inputs: ArrayLike) -> Any:
         """The output for `inputs`, which are in the order of `self.inputs`; a tuple if there are several outputs."""
@@ -65,12 +72,17 @@ class Model:
         """Run once, and say how long each kernel took on the device."""
         placement, arrays = self._take(inputs)
         with placement:
-            timed = self._open().profile(self._place(arrays))
+            engine = self._open().engine(arrays, self.precision)
+            timed = engine.profile(self._place(engine, arrays))
         return [KernelTime(each.launch.label, seconds, each.flops, each.nbytes) for each, seconds in timed]
+
+    def engine(self, *inputs: ArrayLike) -> Engine:
+        """The compiled program that a call with `inputs` runs. For tools; it may change with any release."""
+        return self._open().engine(self._take(inputs)[1], self.precision)
 
     def close(self) -> None:
         """Free its memory on the device. Dropping the model does the same."""
-        self._engine = None
+        self._variants = None
 
     def __enter__(self) -> Self:
         return self
@@ -82,28 +94,30 @@ class Model:
         inputs, outputs = (", ".join(f"{x.name}{x.shape}" for x in side) for side in (self.inputs, self.outputs))
         return f"<Model {inputs} -> {outputs}, {self.precision} on {self.device}>"
 
-    def _open(self) -> Engine:
-        if self._engine is None:
+    def _open(self) -> Variants:
+        if self._variants is None:
             raise Error("the model is closed; load it again")
-        return self._engine
+        return self._variants
 
     def _run(self, inputs: Sequence[ArrayLike]) -> Sequence[DeviceArray | Array]:
         placement, arrays = self._take(inputs)
-        with placement:
-            outputs = self._open().launch(self._place(arrays))
-            return outputs if placement.is_on_device else [to_host(each) for each in outputs]
 
-    def _take(self, inputs: Sequence[ArrayLike]) -> tuple[Placement, list[DeviceArray | Array]]:
+        def launch(precision: Precision) -> tuple[Engine, Sequence[DeviceArray]]:
+            engine = self._open().engine(arrays, precision)
+            return engine, engine.launch(self._place(engine, arrays))
+
+        with placement:
+            return self._guard.start(launch) if placement.is_on_device else self._guard.run(launch)
+
+    def _take(self, inputs: Sequence[ArrayLike]) -> tuple[Placement, dict[str, DeviceArray | Array]]:
         if len(inputs) != len(self.inputs):
             raise InputError(f"the model takes the inputs {[x.name for x in self.inputs]}, but got {len(inputs)}")
-        placement = Placement(self._open().device, "the model is on")
-        return placement, [
-            _as_input(placement.take(x, info.name), info) for x, info in zip(inputs, self.inputs, strict=True)
-        ]
+        placement, pairs = Placement(self._device, "the model is on"), zip(inputs, self.inputs, strict=True)
+        return placement, {info.name: _as_input(placement.take(x, info.name), info) for x, info in pairs}
 
-    def _place(self, arrays: Sequence[DeviceArray | Array]) -> list[DeviceArray]:
-        device = self._open().device
-        return [row_major(x) if isinstance(x, DeviceArray) else place(x, device, ROW_MAJOR) for x in arrays]
+    def _place(self, engine: Engine, arrays: Mapping[str, DeviceArray | Array]) -> list[DeviceArray]:
+        taken = (arrays[port.name] for port in engine.program.inputs)
+        return [row_major(x) if isinstance(x, DeviceArray) else place(x, self._device, ROW_MAJOR) for x in taken]
 
 
 @dataclass(frozen=True)
@@ -121,32 +135,38 @@ def load(
     input_shapes: Mapping[str, Sequence[int | None]] | None = None,
     outputs: Sequence[str] | None = None,
     threads: int | None = None,
+    accumulate: Precision = "fp32",
 ) -> Model:
-    """Compile an ONNX or waifu2x file for a device.
+    """Compile an ONNX, ncnn or waifu2x file for a device. `path` may be `hf://owner/repo/file`.
 
     `device` is "auto", a back end or an id from `convolt.devices()`. `precision` is "fp32" or "fp16"; by default, that
     of the file's weights. `input_shapes` replaces the shapes that the file declares, by name, and None in one leaves
     that size open. `outputs` names the tensors to give in place of the model's own. `threads` concerns only the CPU.
+    `accumulate="fp16"` lets a GPU without matrix units sum its products in fp16 too.
     """
+    return open_model(ModelFile(path), device, precision, input_shapes, outputs, threads, accumulate)
+
+
+def open_model(
+    source: ModelSource,
+    device: str = "auto",
+    precision: Precision | None = None,
+    input_shapes: Mapping[str, Sequence[int | None]] | None = None,
+    outputs: Sequence[str] | None = None,
+    threads: int | None = None,
+    accumulate: Precision = "fp32",
+) -> Model:
     if not isinstance(input_shapes, Mapping | None):
         raise InputError(f"input_shapes must be a dict from names to shapes, not {input_shapes!r}")
     shapes = {name: _checked_shape(name, shape) for name, shape in (input_shapes or {}).items()}
     names = [outputs] if isinstance(outputs, str) else list(outputs or [])
     if threads is not None and (not isinstance(threads, int) or threads < 1):
         raise InputError(f"threads must be a positive whole number, not {threads!r}")
-    file, opened = ModelFile(path), open_device(device, threads)
-    program = file.compile(f"model {shapes} {names}", lambda network: _graph(network, shapes, names), opened, precision)
-    return Model(Engine(program, opened))
-
-
-def _graph(network: Network, shapes: Mapping[str, Sequence[int | None]], outputs: Sequence[str]) -> Graph:
-    inputs = dict(network.inputs)
-    numbers = itertools.count(len(symbols(*(size for x in inputs.values() for size in x.shape))))
-    for name, shape in shapes.items():
-        if name not in inputs:
-            raise InputError(f'input_shapes names "{name}", but the model\'s inputs are {list(inputs)}')
-        inputs[name] = placeholder([size or open_size(next(numbers)) for size in shape], inputs[name].dtype)
-    return Graph(inputs, network.apply(inputs, outputs))
+    check_precision(precision)
+    if accumulate not in ("fp32", "fp16"):
+        raise InputError(f'accumulate {accumulate!r} is not known ("fp32" and "fp16" are)')
+    sums = DType.F16 if accumulate == "fp16" else None
+    return Model(Request(source, open_device(device, threads), shapes, names, sums), precision)
 
 
 def _checked_shape(name: str, shape: Sequence[int | None]) -> tuple[int | None, ...]:
@@ -157,14 +177,19 @@ def _checked_shape(name: str, shape: Sequence[int | None]) -> tuple[int | None, 
     return tuple(size and int(size) for size in shape)
 
 
-def _describe(port: Port) -> TensorInfo:
-    return TensorInfo(port.name, tuple(n if isinstance(n, int) else None for n in port.shape), port.dtype.numpy)
+def _describe(tensor: Declaration) -> TensorInfo:
+    shape = None if tensor.shape is None else tuple(n if isinstance(n, int) else None for n in tensor.shape)
+    return TensorInfo(tensor.name, shape, tensor.dtype.numpy if tensor.dtype else None)
 
 
 def _as_input(array: DeviceArray | Array, info: TensorInfo) -> DeviceArray | Array:
-    """Host floats of any width are converted. Integers for floats are refused: most are pixels that need scaling."""
+    """Host numbers of another width are converted. Integers for floats are refused: most are pixels to be scaled."""
+    assert info.dtype is not None
     if array.dtype == info.dtype:
         return array
-    if isinstance(array, DeviceArray) or not array.dtype.kind == info.dtype.kind == "f":
-        raise InputError(f'input "{info.name}" is of {array.dtype}, but the model takes {info.dtype}')
-    return array.astype(info.dtype)
+    if not isinstance(array, DeviceArray):
+        if array.dtype.kind == "f" and DType.of(info.dtype).is_float:
+            return array.astype(info.dtype)
+        if {array.dtype.kind, info.dtype.kind} <= {"i", "u"} and np.array_equal(array, array.astype(info.dtype)):
+            return array.astype(info.dtype)
+    raise InputError(f'input "{info.name}" is of {array.dtype}, but the model takes {info.dtype}')

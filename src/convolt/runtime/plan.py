@@ -41,7 +41,8 @@ def make_plan(program: Program, shapes: Mapping[str, tuple[int, ...]], limits: L
     nbytes = {number: elements[number] * buffer.dtype.size for number, buffer in used.items()}
     if (largest := max(nbytes.values())) > limits.span_bytes or max(elements.values()) > limits.span_elements:
         raise DeviceError(f"a tensor of {largest / 2**20:,.0f} MiB is too large for the device; use a smaller input")
-    temporaries = {i: nbytes[i] for i, buffer in used.items() if buffer.value is None and i not in ports}
+    outside = {*ports, program.overflow}
+    temporaries = {i: nbytes[i] for i, buffer in used.items() if buffer.value is None and i not in outside}
     return Plan(
         tuple(_size(launch, sizes, nbytes) for launch in launches),
         tuple(tuple(substitute(size, sizes) for size in port.shape) for port in program.outputs),

@@ -1,6 +1,9 @@
 """Arrays between the host and a device, and from one layout to another."""
 
 import threading
+import weakref
+from collections import defaultdict
+from collections.abc import Callable
 from functools import lru_cache
 from typing import cast
 
@@ -31,6 +34,12 @@ class _Uploads(threading.local):
 
 _uploads = _Uploads()
 _recording_lock = threading.Lock()
+_listeners: defaultdict[Device, set[weakref.WeakMethod[Callable[[], None]]]] = defaultdict(set)
+
+
+def after_each_download(device: Device, method: Callable[[], None]) -> None:
+    """Have `method` called, for as long as its object lives."""
+    _listeners[device].add(weakref.WeakMethod(method, _listeners[device].discard))
 
 
 def host_form(array: Array, layout: Layout | None = None) -> Form:
@@ -89,6 +98,10 @@ def download(array: DeviceArray, target: Array | None = None) -> Array:
         wait(device)
         copy_array(target, _view(staging, form))
         pool_of(device).give(("staging", staging.nbytes), staging)
+        for method in filter(None, [listener() for listener in _listeners[device].copy()]):
+            method()
+        if array.check:
+            array.check()
     return target
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import math
 from enum import Enum
 from functools import cache, cached_property
 from typing import Any, TypeAlias
@@ -19,9 +20,12 @@ class DType(Enum):
     BOOL = "bool"
     I8 = "int8"
     U8 = "uint8"
+    I16 = "int16"
     U16 = "uint16"
     I32 = "int32"
     U32 = "uint32"
+    I64 = "int64"
+    U64 = "uint64"
     F16 = "float16"
     BF16 = "bfloat16"
     F32 = "float32"
@@ -53,6 +57,13 @@ class DType(Enum):
     def is_signed(self) -> bool:
         """Whether this is a signed integer."""
         return self.numpy.kind == "i"
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """The lowest and the highest value."""
+        if self.is_float:
+            return -math.inf, math.inf
+        return (0, 1) if self is DType.BOOL else (np.iinfo(self.numpy).min, np.iinfo(self.numpy).max)
 
     @property
     def widened(self) -> DType:

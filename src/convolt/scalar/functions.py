@@ -4,10 +4,14 @@ They are plain NumPy. A kernel's values answer to the same operators and ufuncs,
 computes it and calling it with those values compiles it.
 """
 
-from collections.abc import Callable
+import functools
+import math
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+
+from convolt.scalar.dtypes import DType
 
 #: A NumPy array, a Python number, or a value inside a kernel.
 Number: TypeAlias = Any
@@ -42,12 +46,113 @@ def elu(x: Number, alpha: Number) -> Number:
     return np.where(x < 0, alpha * np.expm1(x), x)
 
 
+def softplus(x: Number) -> Number:
+    return relu(x) + log1p(np.exp(-abs(x)))
+
+
+def mish(x: Number) -> Number:
+    return x * np.tanh(softplus(x))
+
+
 def gelu(x: Number) -> Number:
-    """`x` times the normal distribution function, which is within 1e-7 by Abramowitz and Stegun's formula 7.1.26."""
-    t = 1 / (1 + 0.3275911 * 0.5**0.5 * abs(x))
-    series = t * (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))))
-    tail = 0.5 * series * np.exp(-0.5 * x * x)
+    """`x` times the normal distribution function."""
+    tail = 0.5 * _erfc(0.5**0.5 * abs(x))
     return x * np.where(x < 0, tail, 1 - tail)
+
+
+def gelu_tanh(x: Number) -> Number:
+    return x * sigmoid((8 / math.pi) ** 0.5 * (x + 0.044715 * x * x * x))
+
+
+def erf(x: Number) -> Number:
+    series = [2 / math.pi**0.5 * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(5)]
+    return np.where(abs(x) < 0.4, x * _polynomial(x * x, series), _with_sign(1 - _erfc(abs(x)), x))
+
+
+def _erfc(x: Number) -> Number:
+    """Of `x >= 0`, within 1.5e-7, by Abramowitz and Stegun's formula 7.1.26."""
+    t = 1 / (1 + 0.3275911 * x)
+    return t * _polynomial(t, [0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429]) * np.exp(-x * x)
+
+
+def log1p(x: Number) -> Number:
+    """Near zero, where `1 + x` would lose the digits of `x`, it is `2 atanh(s)` for `s = x / (2 + x)`."""
+    s = x / (2 + x)
+    return np.where(abs(x) < 0.3, s * _polynomial(s * s, [2 / n for n in (1, 3, 5, 7, 9)]), np.log(1 + x))
+
+
+def power(x: Number, y: Number) -> Number:
+    magnitude, is_odd = np.exp(y * np.log(abs(x))), np.floor(0.5 * y) != 0.5 * y
+    of_negative = np.where(np.floor(y) != y, math.nan, np.where(is_odd, -magnitude, magnitude))
+    return np.where((y == 0) | (x == 1), 1, np.where(x < 0, of_negative, magnitude))
+
+
+def sinh(x: Number) -> Number:
+    return 0.5 * (np.expm1(x) - np.expm1(-x))
+
+
+def cosh(x: Number) -> Number:
+    return 0.5 * (np.exp(x) + np.exp(-x))
+
+
+def arcsinh(x: Number) -> Number:
+    near = log1p(abs(x) + x * x / (1 + np.sqrt(1 + x * x)))
+    return _with_sign(np.where(abs(x) < 1e9, near, np.log(abs(x)) + math.log(2)), x)
+
+
+def arccosh(x: Number) -> Number:
+    return log1p(x - 1 + np.sqrt(x - 1) * np.sqrt(x + 1))
+
+
+def arctanh(x: Number) -> Number:
+    return 0.5 * (log1p(x) - log1p(-x))
+
+
+def tan(x: Number) -> Number:
+    return np.sin(x) / np.cos(x)
+
+
+def arcsin(x: Number) -> Number:
+    return 2 * np.arctan(x / (1 + np.sqrt((1 - x) * (1 + x))))
+
+
+def arccos(x: Number) -> Number:
+    return 2 * np.arctan(np.sqrt((1 - x) / (1 + x)))
+
+
+def ceil(x: Number) -> Number:
+    return -np.floor(-x)
+
+
+def trunc(x: Number) -> Number:
+    return _with_sign(np.floor(abs(x)), x)
+
+
+def quotient(a: Number, b: Number) -> Number:
+    """Of integers, rounded toward zero. Like their remainders, it is zero if `b` is."""
+    return np.floor_divide(a - np.fmod(a, b), b)
+
+
+def remainder(a: Number, b: Number) -> Number:
+    """Of integers, with the sign of `b`."""
+    rest = np.fmod(a, b)
+    return np.where((rest != 0) & ((rest < 0) ^ (b < 0)), rest + b, rest)
+
+
+def whole_power(x: Number, y: Number) -> Number:
+    """Of integers, by squaring. Past 6 bits of `y` it overflows unless `abs(x) <= 1`, and then only parity counts."""
+    result, square = x * 0 + 1, x
+    for bit in range(6):
+        result, square = np.where(y >> bit & 1 != 0, result * square, result), square * square
+    return np.where(((y < 0) | (y > 63)) & (abs(x) != 1), 0, result)
+
+
+def _with_sign(magnitude: Number, x: Number) -> Number:
+    return np.where(x < 0, -magnitude, magnitude)
+
+
+def _polynomial(x: Number, coefficients: Sequence[float]) -> Number:
+    return functools.reduce(lambda total, coefficient: total * x + coefficient, reversed(coefficients))
 
 
 def saturate(x: Number, low: Number, high: Number) -> Number:
@@ -58,11 +163,19 @@ def saturate(x: Number, low: Number, high: Number) -> Number:
 #: Those that give booleans.
 PREDICATES = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
 _ARITHMETIC = (np.add, np.subtract, np.multiply, np.divide, np.minimum, np.maximum, np.negative, np.absolute)
-_REAL = (np.sqrt, np.floor, np.rint, np.exp, np.expm1, np.log, np.tanh)
-_ACTIVATIONS = (relu, leaky_relu, clamp, sigmoid, swish, hard_swish, elu, gelu, saturate)
+_REAL = (np.sqrt, np.floor, ceil, trunc, np.rint, np.exp, np.expm1, np.log, log1p, power, erf)
+_CIRCULAR = (np.sin, np.cos, tan, arcsin, arccos, np.arctan, sinh, cosh, np.tanh, arcsinh, arccosh, arctanh)
+_ACTIVATIONS = (relu, leaky_relu, clamp, sigmoid, swish, hard_swish, elu, softplus, mish, gelu, gelu_tanh, saturate)
+_INTEGRAL = (quotient, remainder, np.fmod, whole_power, np.left_shift, np.right_shift)
+_LOGICAL = (np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.where)
 
 #: Graphs and cached programs refer to a function by its name here.
 FUNCTIONS: dict[str, Callable[..., Number]] = {
     function.__name__: function
-    for function in (*_ARITHMETIC, *_REAL, *_ACTIVATIONS, *PREDICATES, np.bitwise_and, np.bitwise_or, np.where)
+    for function in (*_ARITHMETIC, *_REAL, *_CIRCULAR, *_ACTIVATIONS, *_INTEGRAL, *PREDICATES, *_LOGICAL)
 }
+
+
+def identity(function: str, dtype: DType) -> float:
+    """The number that a reduction by `function` starts from."""
+    return {"add": 0, "multiply": 1, "maximum": dtype.limits[0], "minimum": dtype.limits[1]}[function]

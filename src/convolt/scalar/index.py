@@ -20,6 +20,10 @@ import numpy as np
 UNBOUNDED = 2**62
 
 
+class OpenSizeError(TypeError):
+    """Python needs the value of a size that is still open."""
+
+
 Known = TypeVar("Known")
 
 
@@ -138,7 +142,10 @@ class Index(_Form):
         return frozenset().union(*(factor.symbols for product, _ in self.terms for factor in product))
 
     def __bool__(self) -> bool:
-        raise TypeError(f"{self} is not known yet, so Python cannot branch on it")
+        raise OpenSizeError(f"{self} is not known yet, so Python cannot branch on it")
+
+    def __index__(self) -> int:
+        raise OpenSizeError(f"{self} is not known yet, so it is not a number")
 
     def __add__(self, other: Int) -> Int:
         if isinstance(other, Index):
@@ -205,8 +212,7 @@ def position(name: str, size: Int) -> Int:
 
 def known(sizes: Sequence[Int]) -> tuple[int, ...]:
     """`sizes`, none of which may be open."""
-    assert not symbols(*sizes), sizes
-    return tuple(bounds(size)[0] for size in sizes)
+    return tuple(map(int, sizes))
 
 
 def bounds(x: Int) -> tuple[int, int]:

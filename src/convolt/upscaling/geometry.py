@@ -8,7 +8,7 @@ from convolt.errors import ModelError
 from convolt.formats.network import Network
 from convolt.graph.build import placeholder
 from convolt.graph.core import Tensor, describe, in_order, open_size, size_values
-from convolt.graph.primitives import Conv, Reindex, at, broadcast_index
+from convolt.graph.primitives import Conv, Gather, MatMul, Reduce, Reindex, Scatter, at, broadcast_index
 from convolt.scalar.index import Int, bounds, split_constant, substitute, symbol, symbols
 
 #: The lowest and the highest index along each axis.
@@ -69,7 +69,7 @@ def _reads(tensor: Tensor, number: int, index: Sequence[Int]) -> Sequence[Int]:
         case Conv(windows=windows), 0:
             taps = [symbol(f"tap{axis}", 0, window.size - 1) for axis, window in enumerate(windows)]
             return [index[0], whole[1], *(w.source(i, tap) for w, i, tap in zip(windows, index[2:], taps, strict=True))]
-        case Conv(), _:
+        case Conv() | MatMul() | Reduce() | Gather() | Scatter(), _:
             return whole
         case Reindex(source=places), 0:
             return [substitute(place, at(index)) for place in places]

@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,9 +12,12 @@ from convolt.compiler.program import Precision
 from convolt.errors import DeviceError
 from convolt.formats.network import Network
 from convolt.kernels.layout import ROW_MAJOR
+from convolt.runtime.array import DeviceArray
 from convolt.runtime.engine import Engine
 from convolt.runtime.model_file import ModelFile
-from convolt.runtime.transfer import place, to_host
+from convolt.runtime.overflow import Guard
+from convolt.runtime.source import check_precision
+from convolt.runtime.transfer import place
 from convolt.scalar.dtypes import Array, DType
 from convolt.scalar.index import ceil_div
 from convolt.upscaling import geometry
@@ -28,44 +31,56 @@ _HOST_BYTES, _DISCRETE_BYTES = 256 << 20, 1 << 30
 class Upscaler:
     def __init__(self, model: str | os.PathLike[str], device: str = "auto", precision: Precision | None = None) -> None:
         """By default 8-bit pictures are computed in fp16, and deeper ones in fp32."""
-        self._file, self._precision = ModelFile(model), precision
+        check_precision(precision)
+        self._file, self._device = ModelFile(model), open_device(device)
         self._geometry = self._file.derive("geometry", geometry.measure)
-        self._device = open_device(device)
-        self._engines: dict[tuple[int, DType], tuple[Engine, int]] = {}
+        self._guards = {
+            DType.U8: Guard(self._file.name, precision or "fp16"),
+            DType.U16: Guard(self._file.name, precision or "fp32"),
+        }
+        self._engines: dict[tuple[int, DType, Precision], Engine] = {}
         self.scale = self._geometry.scale
 
     def __call__(self, picture: Array) -> Array:
         """`picture` is (height, width, bands) of uint8 or uint16: grey or RGB, either with alpha last."""
-        (height, width, bands), scale = picture.shape, self.scale
-        engine, overlap = self._engine(bands, DType.of(picture.dtype))
-        down, across = self._tile_counts(engine, picture.shape, overlap)
+        (height, width, bands), scale, dtype = picture.shape, self.scale, DType.of(picture.dtype)
+        overlap = self._overlap(bands, dtype)
+        down, across = self._tile_counts(
+            self._engine(bands, dtype, self._guards[dtype].precision), picture.shape, overlap
+        )
         if down == across == 1:
-            return _run(engine, picture)
+            return self._run(picture)
         result = np.empty((height * scale, width * scale, bands), picture.dtype)
         for rows, columns in itertools.product(
             _cuts(height, down, overlap, scale), _cuts(width, across, overlap, scale)
         ):
-            result[rows.placed, columns.placed] = _run(engine, picture[rows.read, columns.read])[
-                rows.kept, columns.kept
-            ]
+            result[rows.placed, columns.placed] = self._run(picture[rows.read, columns.read])[rows.kept, columns.kept]
         return result
 
-    def _engine(self, bands: int, dtype: DType) -> tuple[Engine, int]:
-        """The engine for one kind of pixel, and how far its tiles must overlap."""
+    def _run(self, picture: Array) -> Array:
+        dtype = DType.of(picture.dtype)
 
-        def measure_reach(network: Network) -> int:
+        def launch(precision: Precision) -> tuple[Engine, Sequence[DeviceArray]]:
+            engine = self._engine(picture.shape[2], dtype, precision)
+            return engine, engine.launch([place(picture, self._device, ROW_MAJOR)])
+
+        return self._guards[dtype].run(launch)[0]
+
+    def _engine(self, bands: int, dtype: DType, precision: Precision) -> Engine:
+        if (bands, dtype, precision) not in self._engines:
+            key = f"upscaler {bands} {dtype}"
+            program = self._file.compile(key, lambda n: wrap(n, self._geometry, bands, dtype), self._device, precision)
+            self._engines[bands, dtype, precision] = Engine(program, self._device)
+        return self._engines[bands, dtype, precision]
+
+    def _overlap(self, bands: int, dtype: DType) -> int:
+        """How far tiles must overlap."""
+
+        def measure(network: Network) -> int:
             graph = wrap(network, self._geometry, bands, dtype)
             return geometry.reach(graph.inputs["picture"], graph.outputs["result"], self.scale)
 
-        if (bands, dtype) not in self._engines:
-            precision: Precision = self._precision or ("fp16" if dtype is DType.U8 else "fp32")
-            key = f"upscaler {bands} {dtype}"
-            program = self._file.compile(key, lambda n: wrap(n, self._geometry, bands, dtype), self._device, precision)
-            self._engines[bands, dtype] = (
-                Engine(program, self._device),
-                self._file.derive(f"reach {key}", measure_reach),
-            )
-        return self._engines[bands, dtype]
+        return self._file.derive(f"reach {bands} {dtype}", measure)
 
     def _tile_counts(self, engine: Engine, shape: tuple[int, ...], overlap: int) -> tuple[int, int]:
         """The fewest tiles that fit, found by cutting the longer side into more."""
@@ -101,7 +116,3 @@ def _cuts(size: int, count: int, overlap: int, scale: int) -> Iterator[_Cut]:
         stop, first = min(start + step, size), min(max(start - overlap, 0), size - length)
         kept = slice((start - first) * scale, (stop - first) * scale)
         yield _Cut(slice(first, first + length), kept, slice(start * scale, stop * scale))
-
-
-def _run(engine: Engine, picture: Array) -> Array:
-    return to_host(*engine.launch([place(picture, engine.device, ROW_MAJOR)]))

@@ -72,10 +72,9 @@ class CpuRecording(Recording):
             (kernel.address, words.ctypes.data, dispatch.workgroups, -(-dispatch.workgroups // claims))
             for kernel, words, dispatch in zip(kernels, arguments, dispatches, strict=True)
         ]
-        most = max(dispatch.workgroups for dispatch in dispatches)
-        return Table(
-            np.array(rows, np.int64), most, max(kernel.scratch_bytes for kernel in kernels), (kernels, arguments)
-        )
+        most = max((dispatch.workgroups for dispatch in dispatches), default=0)
+        scratch_bytes = max((kernel.scratch_bytes for kernel in kernels), default=0)
+        return Table(np.array(rows, np.int64), most, scratch_bytes, (kernels, arguments))
 
 
 class CpuDevice(Device):
@@ -95,6 +94,9 @@ class CpuDevice(Device):
 
     def compile(self, function: ir.Function) -> bytes:
         return _compile(function)
+
+    def listing(self, function: ir.Function) -> tuple[str, bytes]:
+        return ".ll", CpuEmitter(function).module().encode()
 
     def load(self, binary: bytes) -> Executable:
         return NativeKernel(binary)

@@ -34,6 +34,9 @@ class CudaDevice(Device):
     def compile(self, function: ir.Function) -> bytes:
         return archive.to_bytes(compile_function(function, self._adapter.capability))
 
+    def listing(self, function: ir.Function) -> tuple[str, bytes]:
+        return ".ptx", compile_function(function, self._adapter.capability).ptx.encode()
+
     def load(self, binary: bytes) -> Executable:
         return Module(archive.from_bytes(memoryview(binary)), self._context)
 

@@ -2,7 +2,6 @@
 
 import ctypes
 import itertools
-from collections import OrderedDict
 from collections.abc import Sequence
 from typing import cast
 
@@ -14,6 +13,7 @@ from convolt.backends.cuda.hopper_emitter import TENSOR_MAP_BYTES
 from convolt.backends.cuda.module import Module
 from convolt.backends.device import Addressed, Command, Copy, Dispatch, Memory, Recording
 from convolt.lang import hopper, parameter_values
+from convolt.recent import Recent
 from convolt.scalar.index import substitute
 
 _MOST_PLAIN_LAUNCHES, _KEPT_GRAPHS = 3, 8
@@ -25,7 +25,7 @@ class CudaRecording(Recording):
     def __init__(self, context: Context, commands: Sequence[Command]) -> None:
         self._context = context
         self._steps = [_Copy(each) if isinstance(each, Copy) else _Launch(each) for each in commands]
-        self._graphs: OrderedDict[tuple[int, ...], _Graph] = OrderedDict()
+        self._graphs: Recent[tuple[int, ...], _Graph] = Recent(_KEPT_GRAPHS)
 
     def launch(self, memories: Sequence[Memory]) -> None:
         addresses = tuple([memory.address for memory in cast("Sequence[Addressed]", memories)])
@@ -56,12 +56,9 @@ class CudaRecording(Recording):
             for step in self._steps:
                 step.enqueue(addresses, stream)
             return
-        if addresses not in self._graphs:
-            self._graphs[addresses] = _Graph(self._context, self._steps, addresses)
-        self._graphs.move_to_end(addresses)
-        cu.GraphLaunch(self._graphs[addresses].handle, stream)
-        if len(self._graphs) > _KEPT_GRAPHS:
-            self._graphs.popitem(last=False)
+        if not (graph := self._graphs.get(addresses)):
+            graph = self._graphs[addresses] = _Graph(self._context, self._steps, addresses)
+        cu.GraphLaunch(graph.handle, stream)
 
 
 class _Copy:

@@ -2,6 +2,7 @@
 
 import warnings
 import weakref
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ cl: Any = pyopencl
 # NVIDIA's compiler leaves a note in the log of every kernel, whatever its options.
 warnings.filterwarnings("ignore", category=cl.CompilerWarning)
 
+_MOST_AHEAD = 64  # launches of a model that the host may be ahead of the device
 _CHANNEL_TYPES = {DType.F16: cl.channel_type.HALF_FLOAT, DType.F32: cl.channel_type.FLOAT}
 
 
@@ -41,6 +43,17 @@ class _Program(Executable):
 class _Memory(Memory):
     def __init__(self, handle: Any, nbytes: int, host: Array | None = None) -> None:
         self.handle, self.nbytes, self.host = handle, nbytes, host
+
+
+class _Flag(_Memory):
+    """A kernel must not write a buffer that is mapped, so the word is read back behind every launch."""
+
+    def __init__(self, handle: Any, host: Array) -> None:
+        super().__init__(handle, host.nbytes, host)
+        self._reads: deque[Any] = deque(maxlen=_MOST_AHEAD)  # dropping an event waits for it
+
+    def read_back(self, queue: Any) -> None:
+        self._reads.append(cl.enqueue_copy(queue, self.host, self.handle, is_blocking=False))
 
 
 class OpenClDevice(Device):
@@ -68,6 +81,9 @@ class OpenClDevice(Device):
             Binary(code, function.threads, tuple(slot in images for slot in range(function.buffers)))
         )
 
+    def listing(self, function: ir.Function) -> tuple[str, bytes]:
+        return ".cl", emit(function, self._adapter.dialect).encode()
+
     def load(self, binary: bytes) -> Executable:
         parsed: Binary = archive.from_bytes(memoryview(binary))
         with _reporting("loading a kernel"):
@@ -85,6 +101,11 @@ class OpenClDevice(Device):
                 self._queue, buffer, cl.map_flags.READ | cl.map_flags.WRITE, 0, nbytes, "u1"
             )
         return _Memory(buffer, nbytes, host)
+
+    def allocate_flag(self) -> Memory:
+        host = super().allocate_flag().host
+        assert host is not None
+        return _Flag(cast(_Memory, self.upload(host)).handle, host)
 
     def allocate_image(self, dtype: DType, width: int, height: int) -> Memory:
         format = cl.ImageFormat(cl.channel_order.RGBA, _CHANNEL_TYPES[dtype])
@@ -111,6 +132,8 @@ class _Recording(Recording):
         with _reporting("running kernels"):
             for step in self._steps:
                 step.enqueue(self._queue, cast("Sequence[_Memory]", memories))
+            if isinstance(memories[0], _Flag):
+                memories[0].read_back(self._queue)
             self._queue.flush()
 
     def profile(self, memories: Sequence[Memory]) -> list[float]:

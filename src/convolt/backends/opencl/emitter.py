@@ -1,4 +1,4 @@
-"""Kernels to OpenCL C. Indices are `int`. Other integers are `uint`, which wraps, and are cast where sign matters."""
+"""Kernels to OpenCL C. Indices are `int`. Other integers are unsigned, so wrap, and are cast where sign matters."""
 
 from __future__ import annotations
 
@@ -29,6 +29,7 @@ _EXPRESSIONS = {
     Primitive.SUBTRACT: "{} - {}",
     Primitive.MULTIPLY: "{} * {}",
     Primitive.DIVIDE: "{} / {}",
+    Primitive.REMAINDER: "{} % {}",
     Primitive.NEGATE: "-{}",
     Primitive.FMA: "{} * {} + {}",  # contracted where that is fast; fma() itself may be emulated
     Primitive.ABSOLUTE: "fabs({})",
@@ -46,11 +47,16 @@ _EXPRESSIONS = {
     Primitive.NOT_EQUAL: "{} != {}",
     Primitive.SELECT: "{} ? {} : {}",
 }
-_ON_INDICES = {Primitive.DIVIDE: "(uint){} / (uint){}", Primitive.REMAINDER: "(uint){} % (uint){}"}
-_ON_SIGNED = {
-    Primitive.SHIFT_RIGHT: "(int){} >> {}",
-    Primitive.LESS: "(int){} < (int){}",
-    Primitive.LESS_EQUAL: "(int){} <= (int){}",
+_BY_TYPE = {
+    DType.INDEX: {Primitive.DIVIDE: "(uint){} / (uint){}", Primitive.REMAINDER: "(uint){} % (uint){}"},
+    **{
+        dtype: {
+            Primitive.SHIFT_RIGHT: f"({signed}){{}} >> {{}}",
+            Primitive.LESS: f"({signed}){{}} < ({signed}){{}}",
+            Primitive.LESS_EQUAL: f"({signed}){{}} <= ({signed}){{}}",
+        }
+        for dtype, signed in ((DType.I32, "int"), (DType.I64, "long"))
+    },
 }
 _BUILTINS = {
     ir.Builtin.WORKGROUP: "get_group_id(0)",
@@ -212,7 +218,7 @@ class _Emitter:
         elif dtype is DType.F16:
             form = "as_uint(fma(as_half2({}), as_half2({}), as_half2({})))"
         else:
-            form = (_EXPRESSIONS | {DType.INDEX: _ON_INDICES, DType.I32: _ON_SIGNED}.get(operand, {}))[op.primitive]
+            form = (_EXPRESSIONS | _BY_TYPE.get(operand, {}))[op.primitive]
         rows = zip(*map(self.registers, op.arguments), strict=True)
         return words.unpack([self.value(_type(dtype), form.format(*row)) for row in rows], dtype, op.type.lanes)
 
@@ -223,7 +229,7 @@ class _Emitter:
             return words.unpack([self.to_halves(*pair) for pair in words.pairs(lanes)], target, len(lanes))
         if source is not source.widened:
             return [Lane(self.extract(lane, source)) for lane in lanes]
-        via = "(int)" if DType.I32 in (source, target) else ""
+        via = "".join(f"({_type(dtype).removeprefix('u' * dtype.is_signed)})" for dtype in (target, source))
         return [Lane(self.value(_type(target), via + lane.register)) for lane in lanes]
 
     def from_half(self, word: str, place: int) -> str:
@@ -285,21 +291,28 @@ class _Emitter:
             registers = [piece] if type == "uint" else [f"{piece}.s{i}" for i in range(int(type[-1]))]
             if dtype is DType.F32:
                 registers = [f"as_float({word})" for word in registers]
+            elif words.is_long(dtype):
+                registers = [
+                    f"upsample({high}, {low})" for low, high in zip(registers[::2], registers[1::2], strict=True)
+                ]
             lanes += words.unpack(registers, dtype, part.stop - part.start)
         return lanes
 
     def store(self, op: ir.Store) -> None:
         for type, place, part in self.places(op.address, op.value.type.lanes):
             registers = self.pack(self.values[op.value][part], op.address.dtype)
-            self.lines.append(f"{place} = ({type})({', '.join(f'as_uint({x})' for x in registers)});")
+            view = "as_uint2" if words.is_long(op.address.dtype) else "as_uint"
+            self.lines.append(f"{place} = ({type})({', '.join(f'{view}({x})' for x in registers)});")
 
 
 def _type(dtype: DType) -> str:
-    return {DType.BOOL: "bool", DType.INDEX: "int", DType.F32: "float"}.get(dtype, "uint")
+    return {DType.BOOL: "bool", DType.INDEX: "int", DType.F32: "float"}.get(
+        dtype, "ulong" if words.is_long(dtype) else "uint"
+    )
 
 
 def _literal(number: float, dtype: DType) -> str:
     if dtype in (DType.BOOL, DType.INDEX):
         return f"({int(number)})"
-    bits = f"{words.repeated(number, dtype):#x}u"
+    bits = f"{words.repeated(number, dtype):#x}u{'l' * words.is_long(dtype)}"
     return f"as_float({bits})" if dtype is DType.F32 else bits

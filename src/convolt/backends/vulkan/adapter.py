@@ -51,6 +51,7 @@ class Adapter:
         if COOPERATIVE_MATRIX in self.extensions:
             asked.append(self._matrix_features)
         vk.vkGetPhysicalDeviceFeatures2(handle, vk.ffi.addressof(chain(*asked)))
+        self.has_int64 = bool(asked[0].features.shaderInt64)
 
     @property
     def is_usable(self) -> bool:

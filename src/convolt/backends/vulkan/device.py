@@ -36,7 +36,8 @@ class VulkanDevice(Device):
             image_side=1 << limits.maxImageDimension2D.bit_length() - 1,
         )
         self.max_row_length: int = limits.maxComputeWorkGroupCount[0]
-        self.dialect = Dialect(adapter.has_float16, bool(adapter.properties_1_2.shaderSignedZeroInfNanPreserveFloat32))
+        preserves_nan = bool(adapter.properties_1_2.shaderSignedZeroInfNanPreserveFloat32)
+        self.dialect = Dialect(adapter.has_float16, preserves_nan, adapter.has_int64)
         cache_id = bytes(properties.pipelineCacheUUID).hex()
         self.fingerprint = f"vulkan {self.info.name} {self.info.driver} {self.info.features} {cache_id}"
         assert adapter.queue_family is not None
@@ -60,6 +61,9 @@ class VulkanDevice(Device):
         subgroup_size = function.matrix_unit.threads if function.matrix_unit else 0
         binary = Binary(descriptor_types(function), subgroup_size, emit(function, self.dialect))
         return Pipeline(self.handle, binary).cached().to_bytes()
+
+    def listing(self, function: ir.Function) -> tuple[str, bytes]:
+        return ".spv", emit(function, self.dialect)
 
     def load(self, binary: bytes) -> Executable:
         return Pipeline(self.handle, Binary.from_bytes(binary))
@@ -85,6 +89,7 @@ class VulkanDevice(Device):
 def _create_device(adapter: Adapter) -> Handle:
     has_matrices = adapter.matrix_shape is not None
     features = [
+        vk.VkPhysicalDeviceFeatures2(features=vk.VkPhysicalDeviceFeatures(shaderInt64=adapter.has_int64)),
         vk.VkPhysicalDeviceVulkan11Features(storageBuffer16BitAccess=True),
         vk.VkPhysicalDeviceVulkan12Features(
             storageBuffer8BitAccess=True,

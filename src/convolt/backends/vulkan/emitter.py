@@ -1,4 +1,4 @@
-"""Kernels to SPIR-V. Every integer is a `uint` there; the instruction, not the type, says whether it is signed."""
+"""Kernels to SPIR-V. Every integer type is unsigned there; the instruction, not the type, says whether it is signed."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from convolt.backends.vulkan import spirv
 from convolt.backends.vulkan.interface import Interface
 from convolt.backends.vulkan.spirv import Capability, Extended, Id, Mode, Op, Storage
 from convolt.backends.words import Lane
+from convolt.errors import DeviceError
 from convolt.lang import Role, ir
 from convolt.lang.ir import Primitive
 from convolt.scalar.dtypes import DType
@@ -25,6 +26,7 @@ class Dialect:
 
     float16: bool  # the type, with conversions that round to nearest even
     preserves_nan: bool
+    int64: bool
 
 
 _ON_FLOATS: dict[Primitive, Op | Extended] = {
@@ -187,6 +189,11 @@ class _Emitter:
         return self.values[op][0].register
 
     def register_type(self, dtype: DType) -> Id:
+        if words.is_long(dtype):
+            if not self.dialect.int64:
+                raise DeviceError("the model computes with 64-bit integers, which this Vulkan device lacks")
+            self.module.capabilities.add(Capability.Int64)
+            return self.module.type(Op.TypeInt, 64, 0)
         return {DType.BOOL: self.module.bool, DType.F32: self.module.float}.get(dtype, self.module.uint)
 
     def register_types(self, type: ir.Type) -> list[Id]:
@@ -202,7 +209,8 @@ class _Emitter:
         if dtype is DType.BOOL:
             register = m.constant(Op.ConstantTrue if op.value else Op.ConstantFalse, m.bool)
         else:
-            register = m.constant(Op.Constant, self.register_type(dtype), words.repeated(op.value, dtype))
+            high, low = divmod(words.repeated(op.value, dtype), 1 << 32)
+            register = m.constant(Op.Constant, self.register_type(dtype), low, *[high] * words.is_long(dtype))
         return words.unpack([register] * op.type.lanes, dtype, op.type.lanes)
 
     def compute(self, op: ir.Compute) -> Lanes:
@@ -232,6 +240,8 @@ class _Emitter:
             instruction = Op.ConvertFToS if target.is_signed else Op.ConvertFToU
         elif target.is_float:
             instruction = Op.ConvertSToF if source.is_signed else Op.ConvertUToF
+        elif words.is_long(source) != words.is_long(target):
+            instruction = Op.SConvert if source.is_signed else Op.UConvert
         else:
             return lanes
         return [Lane(m.value(instruction, self.register_type(target), lane.register)) for lane in lanes]
@@ -292,6 +302,9 @@ class _Emitter:
             registers = m.decompose(m.uint, piece, -(-width // 4))
             if dtype is DType.F32:
                 registers = [m.value(Op.Bitcast, m.float, word) for word in registers]
+            elif words.is_long(dtype):
+                pairs = [m.compose(m.uint, registers[i : i + 2]) for i in range(0, len(registers), 2)]
+                registers = [m.value(Op.Bitcast, self.register_type(dtype), pair) for pair in pairs]
             lanes += words.unpack(registers, dtype, width // dtype.size)
         return lanes
 
@@ -302,6 +315,9 @@ class _Emitter:
             registers = self.pack(lanes[part], dtype)
             if dtype is DType.F32:
                 registers = [m.value(Op.Bitcast, m.uint, x) for x in registers]
+            elif words.is_long(dtype):
+                pairs = [m.value(Op.Bitcast, m.vector(m.uint, 2), x) for x in registers]
+                registers = [word for pair in pairs for word in m.decompose(m.uint, pair, 2)]
             self.interface.store(op.address, self.scalar(op.address.base), offset, width, m.compose(m.uint, registers))
 
     # Control

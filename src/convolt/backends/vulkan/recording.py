@@ -14,6 +14,7 @@ from convolt.backends.vulkan.commands import BoundCommands, Call
 from convolt.backends.vulkan.memory import VulkanMemory
 from convolt.backends.vulkan.queue import CommandBuffer
 from convolt.errors import DeviceError
+from convolt.recent import Recent
 
 if TYPE_CHECKING:
     from convolt.backends.vulkan.device import VulkanDevice
@@ -25,11 +26,13 @@ _MOST_WRITTEN_ANEW = 3  # commands; up to this many cost less to write again tha
 class VulkanRecording(Recording):
     def __init__(self, device: VulkanDevice, commands: Sequence[Command]) -> None:
         self._device, self._commands = device, list(commands)
-        self._bound: dict[tuple[int, ...], tuple[BoundCommands, CommandBuffer | None]] = {}  # the most lately used last
+        self._bound: Recent[tuple[int, ...], tuple[BoundCommands, CommandBuffer | None]] = Recent(_KEPT_BINDINGS)
 
     def launch(self, memories: Sequence[Memory]) -> None:
         key = tuple([memory.serial for memory in cast("Sequence[VulkanMemory]", memories)])
-        bound, buffer = self._bound[key] = self._bound.pop(key) if key in self._bound else self._record(memories)
+        if not (found := self._bound.get(key)):
+            found = self._bound[key] = self._record(memories)
+        bound, buffer = found
         self._device.queue.submit(buffer or bound.calls, uses=(bound, memories))
 
     def profile(self, memories: Sequence[Memory]) -> list[float]:
@@ -52,8 +55,6 @@ class VulkanRecording(Recording):
         return [(end - start) % wrap * period for start, end in itertools.pairwise(ticks)]
 
     def _record(self, memories: Sequence[Memory]) -> tuple[BoundCommands, CommandBuffer | None]:
-        if len(self._bound) >= _KEPT_BINDINGS:
-            del self._bound[next(iter(self._bound))]
         bound = self._bind(memories)
         if len(self._commands) <= _MOST_WRITTEN_ANEW:
             return bound, None

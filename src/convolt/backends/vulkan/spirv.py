@@ -53,6 +53,7 @@ class Op(IntEnum):
     ConvertSToF = 111
     ConvertUToF = 112
     UConvert = 113
+    SConvert = 114
     FConvert = 115
     Bitcast = 124
     SNegate = 126
@@ -117,6 +118,7 @@ class Extended(IntEnum):
 class Capability(IntEnum):
     Shader = 1
     Float16 = 9
+    Int64 = 11
     GroupNonUniform = 61
     StorageBuffer16BitAccess = 4433
     StorageBuffer8BitAccess = 4448

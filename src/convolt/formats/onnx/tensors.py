@@ -7,7 +7,9 @@ from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 
 from convolt.errors import ModelError
 from convolt.formats.network import blaming
-from convolt.scalar.dtypes import Array, DType
+from convolt.graph.build import constant
+from convolt.graph.core import Tensor
+from convolt.scalar.dtypes import DType
 
 
 class TensorReader:
@@ -16,12 +18,14 @@ class TensorReader:
         #: The files that tensors have been read from.
         self.files: list[Path] = []
 
-    def read(self, tensor: onnx.TensorProto) -> Array:
+    def read(self, tensor: onnx.TensorProto) -> Tensor:
+        """Constants of float64 are taken as fp32: exporters write plain numbers so."""
         with blaming(f'tensor "{tensor.name}"'):
+            dtype = DType.F32 if tensor.data_type == onnx.TensorProto.DOUBLE else element_type(tensor.data_type)
             try:
                 if uses_external_data(tensor):
                     tensor = self._with_data(tensor)
-                return onnx.numpy_helper.to_array(tensor)
+                return constant(onnx.numpy_helper.to_array(tensor), dtype)
             except OSError as error:
                 raise ModelError(f"its data cannot be read from {error.filename} ({error.strerror})") from None
             except (ValueError, TypeError, KeyError) as error:

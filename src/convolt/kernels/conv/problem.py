@@ -81,7 +81,7 @@ class Picture:
 
     def store(self, channel: Int, *pixel: Int, value: Value) -> None:
         index, is_own = self._index(channel, self._problem.outputs, pixel)
-        self._out.store(index, value, is_own)
+        self._out.store(index, value, where=is_own)
 
     def has_input(self, *pixel: Int) -> Int:
         return self._has(pixel, self._x.shape)

@@ -89,4 +89,4 @@ class InnerProduct(RegisterTile):
         return x[start + step * self.width + lanes(self.width)]
 
     def results(self, sums: list[Variable]) -> list[tuple[int, Value]]:
-        return [(0, concatenate([total.value.sum() for total in sums]))]
+        return [(0, concatenate([total.value.reduce() for total in sums]))]

@@ -1,0 +1,41 @@
+"""What a tensor inherits from its inputs that bears on how it is stored."""
+
+from dataclasses import dataclass
+
+from convolt.graph.core import Graph, Tensor
+from convolt.graph.primitives import Conv, MatMul, Reduce, Reindex, Store, positions
+from convolt.kernels.layout import CHANNELS
+from convolt.scalar.index import symbols
+
+
+@dataclass(frozen=True)
+class Traits:
+    #: Whether it carries on a product's result element by element. Only such tensors are ever narrowed to fp16: sums,
+    #: coordinates and whatever comes straight from an input keep their precision.
+    is_activation: bool = False
+    #: Whether a convolution has made it or will read it, so that a pixel's channels should lie together.
+    has_channels: bool = False
+
+
+def find_traits(graph: Graph) -> dict[Tensor, Traits]:
+    tensors, traits = graph.tensors, dict[Tensor, Traits]()
+    convolved = {tensor.inputs[0] for tensor in tensors if isinstance(tensor.op, Conv)}
+    for tensor in tensors:
+        own = _derive(tensor, [traits[each] for each in tensor.inputs])
+        traits[tensor] = Traits(own.is_activation, own.has_channels or (tensor in convolved and tensor.op is not None))
+    return traits
+
+
+def _derive(tensor: Tensor, inputs: list[Traits]) -> Traits:
+    match tensor.op:
+        case Conv() | MatMul():
+            return Traits(True, isinstance(tensor.op, Conv))
+        case Reindex(source=source):
+            stays = min(tensor.rank, len(source)) > CHANNELS and (
+                symbols(positions(tensor.shape)[CHANNELS]) & symbols(source[CHANNELS])
+            )
+            return Traits(any(each.is_activation for each in inputs), inputs[0].has_channels and bool(stays))
+        case Reduce(function="add" | "multiply") | Store():
+            return Traits(False, inputs[0].has_channels)
+    alike = [traits for x, traits in zip(tensor.inputs, inputs, strict=True) if x.rank == tensor.rank]
+    return Traits(any(each.is_activation for each in inputs), any(each.has_channels for each in alike))

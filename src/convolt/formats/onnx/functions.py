@@ -1,0 +1,79 @@
+"""Operators that ONNX, or the model itself, defines as a function of other operators."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import onnx
+from onnx import helper
+
+from convolt.errors import ModelError
+from convolt.scalar.dtypes import DType
+from convolt.scalar.index import Shape
+
+
+@dataclass(frozen=True)
+class Definition:
+    source: onnx.FunctionProto | onnx.defs.OpSchema
+    version: int
+
+    def objections(self, node: onnx.NodeProto) -> list[str]:
+        return [
+            f'attribute "{each.name}" is not supported' for each in node.attribute if each.name not in self._defaults
+        ]
+
+    def body(self, node: onnx.NodeProto, inputs: Sequence[tuple[DType, Shape] | None]) -> onnx.FunctionProto:
+        """With the node's attributes filled in, and the inputs that it leaves out left out of the body too."""
+        body: onnx.FunctionProto = onnx.FunctionProto.FromString(self._serialized(node, inputs))
+        values = self._defaults | {each.name: each for each in node.attribute}
+        absent = set(body.input) - {name for name, x in zip(body.input, inputs, strict=False) if x}
+        for inner in body.node:
+            inner.input[:] = ["" if name in absent else name for name in inner.input]
+            for reference in [each for each in inner.attribute if each.ref_attr_name]:
+                name, value = reference.name, values.get(reference.ref_attr_name)
+                inner.attribute.remove(reference)
+                if value is not None and value.type:
+                    inner.attribute.append(value)
+                    inner.attribute[-1].name = name
+        return body
+
+    @property
+    def _defaults(self) -> dict[str, onnx.AttributeProto | None]:
+        if isinstance(self.source, onnx.FunctionProto):
+            return dict.fromkeys(self.source.attribute) | {each.name: each for each in self.source.attribute_proto}
+        return {name: each.default_value for name, each in self.source.attributes.items()}
+
+    def _serialized(self, node: onnx.NodeProto, inputs: Sequence[tuple[DType, Shape] | None]) -> bytes:
+        if isinstance(self.source, onnx.FunctionProto):
+            return bytes(self.source.SerializeToString())
+        schema: Any = self.source
+        versions = schema.function_opset_versions or schema.context_dependent_function_opset_versions
+        version = max((each for each in versions if each <= self.version), default=min(versions))
+        if schema.function_opset_versions:
+            return bytes(schema.get_function_with_opset_version(version))
+        types = [(_type(*x) if x else onnx.TypeProto()).SerializeToString() for x in inputs]
+        if not (
+            body := schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), types)
+        ):
+            raise ModelError("ONNX defines no function for it with these inputs and attributes")
+        return bytes(body)
+
+
+def find_definition(domain: str, name: str, version: int, functions: Sequence[onnx.FunctionProto]) -> Definition | None:
+    for function in functions:
+        if (function.domain, function.name) == (domain, name):
+            return Definition(function, version)
+    try:
+        schema = onnx.defs.get_schema(name, version, domain)
+    except onnx.defs.SchemaError:
+        return None
+    return Definition(schema, version) if is_function(schema) else None
+
+
+def is_function(schema: Any) -> bool:
+    return bool(schema.function_opset_versions or schema.context_dependent_function_opset_versions)
+
+
+def _type(dtype: DType, shape: Shape) -> onnx.TypeProto:
+    sizes = [size if isinstance(size, int) else None for size in shape]
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(dtype.numpy), sizes)

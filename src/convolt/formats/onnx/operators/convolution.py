@@ -1,0 +1,139 @@
+"""Convolutions and matrix products."""
+
+from typing import Literal, TypeAlias
+
+from convolt.errors import ModelError
+from convolt.formats.onnx.operators.table import Ints, operator, pairs
+from convolt.graph import convolution, movement
+from convolt.graph.core import Tensor
+from convolt.graph.deformable import deformable_conv
+from convolt.graph.matmul import dot, einsum
+from convolt.scalar.index import Int, Shape, known
+
+AutoPad: TypeAlias = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
+
+
+def padding(
+    space: Shape, taps: Ints, auto_pad: AutoPad, pads: Ints, strides: Ints | None, dilations: Ints | None
+) -> list[tuple[Int, Int]]:
+    """The (before, after) of each spatial axis, for a convolution or a pooling."""
+    if auto_pad in ("NOTSET", "VALID"):
+        return list(pairs(pads)) if pads and auto_pad == "NOTSET" else [(0, 0)] * len(taps)
+    axes = zip(space, *_reaches(taps, strides, dilations), strict=True)
+    return [_halves(convolution.same_padding(*axis), auto_pad) for axis in axes]
+
+
+@operator("Conv")
+def conv(
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    dilations: Ints | None = None,
+    group: int = 1,
+    kernel_shape: Ints | None = None,
+    pads: Ints = (),
+    strides: Ints | None = None,
+) -> Tensor:
+    """1 to 3 spatial axes."""
+    amounts = padding(x.shape[2:], _taps(weights, kernel_shape), auto_pad, pads, strides, dilations)
+    return convolution.conv(x, weights, bias, strides, amounts, dilations, group)
+
+
+@operator("ConvTranspose")
+def conv_transpose(
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    dilations: Ints | None = None,
+    group: int = 1,
+    kernel_shape: Ints | None = None,
+    output_padding: Ints | None = None,
+    output_shape: Ints | None = None,
+    pads: Ints = (),
+    strides: Ints | None = None,
+) -> Tensor:
+    """1 to 3 spatial axes."""
+    taps = _taps(weights, kernel_shape)
+    amounts, extras = pairs(pads) if auto_pad == "NOTSET" else [], output_padding or [0] * len(taps)
+    reaches, steps = _reaches(taps, strides, dilations)
+    if output_shape or auto_pad.startswith("SAME"):
+        totals = [reach + extra - step for reach, step, extra in zip(reaches, steps, extras, strict=True)]
+        if output_shape:
+            axes = zip(totals, steps, known(x.shape[2:]), output_shape[-len(taps) :], strict=True)
+            totals = [total + step * size - wanted for total, step, size, wanted in axes]
+            extras = [extra + max(-total, 0) for extra, total in zip(extras, totals, strict=True)]
+        amounts = [(int(a), int(b)) for a, b in (_halves(max(total, 0), auto_pad) for total in totals)]
+    return convolution.conv_transpose(x, weights, bias, strides, amounts, extras, dilations, group)
+
+
+@operator("DeformConv")
+def deform_conv(
+    x: Tensor,
+    weights: Tensor,
+    offsets: Tensor,
+    bias: Tensor | None = None,
+    mask: Tensor | None = None,
+    *,
+    dilations: Ints | None = None,
+    group: int = 1,
+    kernel_shape: Ints | None = None,
+    offset_group: int = 1,
+    pads: Ints = (),
+    strides: Ints | None = None,
+) -> Tensor:
+    ones = [1] * len(_taps(weights, kernel_shape))
+    starts = pads[: len(ones)] or [0] * len(ones)
+    return deformable_conv(
+        x, weights, bias, offsets, mask, strides or ones, starts, dilations or ones, group, offset_group
+    )
+
+
+operator("MatMul")(dot)
+
+
+@operator("Gemm")
+def gemm(
+    a: Tensor,
+    b: Tensor,
+    c: Tensor | None = None,
+    *,
+    alpha: float = 1,
+    beta: float = 1,
+    transA: int = 0,
+    transB: int = 0,
+    broadcast: int = 0,
+) -> Tensor:
+    if not a.dtype.is_float and not (float(alpha).is_integer() and float(beta).is_integer()):
+        raise ModelError("integers cannot be scaled by a fraction")
+    a = movement.transpose(a, (*range(a.rank - 2), a.rank - 1, a.rank - 2)) if transA and a.rank > 1 else a
+    y = dot(a, movement.transpose(b, (1, 0) if transB else (0, 1)))
+    y = y if alpha == 1 else y * alpha
+    return y + (c if beta == 1 else c * beta) if c and beta else y
+
+
+@operator("Einsum")
+def summation(*operands: Tensor, equation: str) -> Tensor:
+    return einsum(equation, operands)
+
+
+def _taps(weights: Tensor, kernel_shape: Ints | None) -> Ints:
+    if kernel_shape is not None and tuple(kernel_shape) != known(weights.shape[2:]):
+        raise ModelError(f"kernel_shape {kernel_shape} differs from that of the weights")
+    return known(weights.shape[2:])
+
+
+def _reaches(taps: Ints, strides: Ints | None, dilations: Ints | None) -> tuple[Ints, Ints]:
+    """Each axis's reach, and its stride."""
+    ones = [1] * len(taps)
+    if min(strides or [1]) < 1:
+        raise ModelError(f"strides {strides} are not positive")
+    return [(n - 1) * dilation + 1 for n, dilation in zip(taps, dilations or ones, strict=True)], strides or ones
+
+
+def _halves(total: Int, auto_pad: AutoPad) -> tuple[Int, Int]:
+    less = total // 2
+    return (less, total - less) if auto_pad == "SAME_UPPER" else (total - less, less)
