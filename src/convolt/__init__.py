@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from convolt.backends.device import DeviceInfo
     from convolt.backends.discovery import devices, find_device
     from convolt.runtime.array import DeviceArray
-    from convolt.runtime.model import KernelTime, Model, TensorInfo, load
+    from convolt.runtime.model import KernelTime, Model, TensorInfo, from_torch, load
     from convolt.runtime.placement import to_device
 
 __all__ = [
@@ -27,6 +27,7 @@ __all__ = [
     "TensorInfo",
     "devices",
     "find_device",
+    "from_torch",
     "load",
     "ops",
     "post",
@@ -39,7 +40,7 @@ _HOMES = {
     "to_device": "runtime.placement",
     "DeviceInfo": "backends.device",
     **dict.fromkeys(("devices", "find_device"), "backends.discovery"),
-    **dict.fromkeys(("KernelTime", "Model", "TensorInfo", "load"), "runtime.model"),
+    **dict.fromkeys(("KernelTime", "Model", "TensorInfo", "from_torch", "load"), "runtime.model"),
 }
 
 if not TYPE_CHECKING:

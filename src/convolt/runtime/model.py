@@ -1,7 +1,8 @@
-"""`convolt.load`, and the `Model` that it gives."""
+"""`convolt.load` and `convolt.from_torch`, and the `Model` that they give."""
 
 from __future__ import annotations
 
+import importlib.util
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,13 +13,14 @@ import numpy as np
 from convolt.backends.discovery import open_device
 from convolt.compiler.program import Precision
 from convolt.errors import Error, InputError
+from convolt.formats.network import blaming
 from convolt.kernels.layout import ROW_MAJOR
 from convolt.runtime.array import DeviceArray
 from convolt.runtime.engine import Engine
 from convolt.runtime.model_file import ModelFile
 from convolt.runtime.overflow import Guard
 from convolt.runtime.placement import ArrayLike, Placement
-from convolt.runtime.source import ModelSource, check_precision
+from convolt.runtime.source import ModelSource, NetworkInMemory, check_precision
 from convolt.runtime.transfer import place, row_major
 from convolt.runtime.variants import Declaration, Request, Variants
 from convolt.scalar.dtypes import Array, DType
@@ -147,6 +149,30 @@ def load(
     return open_model(ModelFile(path), device, precision, input_shapes, outputs, threads, accumulate)
 
 
+def from_torch(
+    module: object,
+    *example_inputs: object,
+    device: str = "auto",
+    precision: Precision | None = None,
+    outputs: Sequence[str] | None = None,
+    threads: int | None = None,
+    accumulate: Precision = "fp32",
+) -> Model:
+    """Compile a copy of a `torch.nn.Module`, in evaluation mode, for a device.
+
+    `example_inputs` are the arguments of one call. The model's inputs are the tensors among them, and a call with other
+    shapes compiles for those. `outputs` may name submodules. The options are otherwise those of `load`.
+    """
+    if not importlib.util.find_spec("torch"):
+        raise Error("from_torch needs PyTorch: pip install 'convolt[torch]'")
+    from convolt.formats.torch.reader import read
+
+    name = type(module).__name__
+    with blaming(name):
+        network = read(module, example_inputs)
+    return open_model(NetworkInMemory(name, network), device, precision, None, outputs, threads, accumulate)
+
+
 def open_model(
     source: ModelSource,
     device: str = "auto",
@@ -188,7 +214,7 @@ def _as_input(array: DeviceArray | Array, info: TensorInfo) -> DeviceArray | Arr
     if array.dtype == info.dtype:
         return array
     if not isinstance(array, DeviceArray):
-        if array.dtype.kind == "f" and DType.of(info.dtype).is_float:
+        if (array.dtype.kind == "f" or array.dtype.name == "bfloat16") and DType.of(info.dtype).is_float:
             return array.astype(info.dtype)
         if {array.dtype.kind, info.dtype.kind} <= {"i", "u"} and np.array_equal(array, array.astype(info.dtype)):
             return array.astype(info.dtype)
