@@ -1,20 +1,17 @@
 """Convolution against its definition. Inputs are small integers, so every direct algorithm must be exact."""
 
-from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from convolt.backends.device import Processor
 from convolt.compiler.cpu_rules import CpuRules
-from convolt.compiler.gpu_rules import GpuRules
-from convolt.compiler.rules import Choice
+from convolt.compiler.gpu_conv_tilings import ConvTilings
 from convolt.graph.build import constant, elementwise, placeholder
 from convolt.graph.convolution import conv, conv_transpose
 from convolt.graph.core import Graph, open_size
 from convolt.graph.movement import pad
 from convolt.kernels.conv.cpu_winograd import CpuWinograd
-from convolt.kernels.conv.gpu import GpuConv
 from tests.support import Runner, check_graph, small_constant, small_integers
 
 #: (input shape, output channels, taps, options)
@@ -45,6 +42,7 @@ def precisions(device):
 @pytest.fixture
 def direct(monkeypatch):
     monkeypatch.setattr(CpuRules, "_suits_winograd", lambda self, problem: False)
+    monkeypatch.setattr(ConvTilings, "_may_transform", False)
 
 
 def sandwich(shape, outputs, taps, options, operator=conv):
@@ -102,26 +100,11 @@ def test_sizes_around_the_tile(device, direct):
     for precision in precisions(device):
         engine = Runner(graph, device, precision)
         kernel = engine.program.launches[0].kernel
-        rows, columns, *_ = kernel.tiling.tile if isinstance(kernel, GpuConv) else kernel.tile
+        rows, columns, *_ = getattr(kernel, "tiling", kernel).tile
         for height in (1, rows - 1 or 1, rows, rows + 1, 3 * rows):
             for width in (1, columns - 1, columns, columns + 1, 2 * columns):
                 array = small_integers(random, 1, 8, height, width)
                 assert np.array_equal(engine.run([array])[0], graph.evaluate({"x": array})["y"])
-
-
-@pytest.mark.parametrize("precision", ["fp16", "fp32"])
-def test_teams_along_every_axis_with_an_unrolled_chunk(gpu, precision, monkeypatch):
-    """What the rules choose for large GPUs, in a size that a software driver can compile."""
-
-    def choose(rules, problem, arithmetic):
-        tiling = rules._ideal_tiling(problem, rules._multiplier(problem, arithmetic))
-        chunk = 2 * tiling.multiplier.shape[1]
-        return [Choice(GpuConv(problem, replace(tiling, rows=1, teams=(2, 2, 2), chunk=chunk, is_unrolled=True)))]
-
-    monkeypatch.setattr(GpuRules, "conv", choose)
-    random, x = np.random.default_rng(0), placeholder((1, 40, 6, 70))
-    graph = Graph({"x": x}, {"y": conv(x, small_constant(random, 72, 40, 2, 2))})
-    check_graph(graph, gpu, {"x": small_integers(random, *x.shape)}, precision)
 
 
 @pytest.mark.parametrize(

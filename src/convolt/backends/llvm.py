@@ -48,6 +48,7 @@ _ON_SIGNED = _ON_INTEGERS | {
 _INTRINSICS = {
     Primitive.FMA: "llvm.fmuladd",
     Primitive.ABSOLUTE: "llvm.fabs",
+    Primitive.FMAX: "llvm.maxnum",
     Primitive.SQRT: "llvm.sqrt",
     Primitive.FLOOR: "llvm.floor",
     Primitive.ROUND: "llvm.rint",

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from convolt.backends.device import Processor
 from convolt.compiler.rules import Arithmetic, Choice, Rules
 from convolt.compiler.vectors import channel_lanes, depthwise_kernel, reduce_tiling, vector_tile
-from convolt.graph.primitives import Window
 from convolt.kernels.conv.cpu_direct import CpuConv
 from convolt.kernels.conv.cpu_winograd import CpuWinograd
 from convolt.kernels.conv.matmul_problem import MatMulProblem
@@ -65,9 +64,7 @@ class CpuRules(Rules):
 
     def _suits_winograd(self, problem: ConvProblem) -> bool:
         """Thin layers spend more on the transforms than the product saves."""
-        deep, *windows = problem.windows
-        is_plain = deep == Window() and all((w.size, w.stride, w.dilation) == (3, 1, 1) for w in windows)
-        return is_plain and len(problem.out.shape) == 4 and problem.inputs >= 16 and problem.outputs >= 12
+        return problem.is_plain_3x3 and problem.inputs >= 16 and problem.outputs >= 12
 
     def _direct(self, problem: ConvProblem, dtype: DType) -> CpuConv:
         candidates = self._outer_product(problem, dtype), self._inner_product(problem, dtype)

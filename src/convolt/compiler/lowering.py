@@ -8,6 +8,7 @@ import numpy as np
 
 from convolt.backends.device import Gpu, Limits, Machine
 from convolt.compiler.cpu_rules import CpuRules
+from convolt.compiler.folding import fold_factors
 from convolt.compiler.fusion import Group, fuse
 from convolt.compiler.gpu_rules import GpuRules
 from convolt.compiler.hopper_rules import HopperRules
@@ -23,11 +24,11 @@ from convolt.graph.primitives import Conv, Depthwise, MatMul, Reduce, Scatter, W
 from convolt.kernels.access import contiguous_axis
 from convolt.kernels.conv.matmul_problem import MatMulProblem
 from convolt.kernels.conv.problem import ConvProblem, ConvSpec, Packing
-from convolt.kernels.formula import LARGEST_HALF, Sink
+from convolt.kernels.formula import Sink
 from convolt.kernels.layout import CHANNELS, ROW_MAJOR, Dense, Layout
 from convolt.kernels.reduce import ReduceProblem, Stage
 from convolt.kernels.spec import KernelSpec
-from convolt.scalar.dtypes import Array, DType
+from convolt.scalar.dtypes import LARGEST_HALF, Array, DType
 from convolt.scalar.index import Int, known, product
 
 _SMALL_HALF = 2.0**-13  # twice the least fp16 that has all its digits
@@ -46,7 +47,7 @@ def compile_graph(
     Inputs and outputs are row-major unless `layouts` names them. `sums` may allow narrower sums of products.
     """
     rules = (HopperRules if machine.is_hopper else GpuRules)(machine) if isinstance(machine, Gpu) else CpuRules(machine)
-    return _Lowering(graph, rules, limits, precision, sums).program(layouts)
+    return _Lowering(fold_factors(graph) if precision else graph, rules, limits, precision, sums).program(layouts)
 
 
 class _Lowering:
@@ -126,10 +127,11 @@ class _Lowering:
         arithmetic = self._arithmetic(x, weights, may_transform=weights.value is not None)
         source, sink = operands.source(x, flag=self._watch(x, arithmetic.factors)), self._sink(operands, group, home)
         problem = ConvProblem(source, sink, _three_windows(op), op.groups, inputs, outputs // op.groups)
-        choices = self._rules.conv(problem, arithmetic)
         label = f"conv {'x'.join(map(str, taps))} {inputs * op.groups}>{outputs}"
         flops = 2 * product(anchor.shape) * inputs * math.prod(taps)
-        self._launch_packed(label, choices, operands, flops, lambda kernel: pack_conv_weights(weights, kernel))
+        self._launch_packed(
+            label, problem, arithmetic, operands, flops, lambda kernel: pack_conv_weights(weights, kernel)
+        )
 
     def _add_depthwise(self, group: Group, op: Depthwise, home: Home) -> None:
         anchor = group.members[0]
@@ -155,9 +157,9 @@ class _Lowering:
 
         operands, by_rows = Operands(self._find_home), (*range(len(batch)), len(batch) + 1, len(batch))
         factors = operands.source(a), operands.source(transpose(broadcast(b, (*batch, depth, columns)), by_rows))
-        choices = self._rules.unpacked_matmul(*factors, self._sink(operands, group, home), arithmetic)
-        self._launch_each(label, choices, operands, flops)
-        if choices:
+        sink = self._sink(operands, group, home)
+        if b.value is None and (choices := self._rules.unpacked_matmul(*factors, sink, arithmetic)):
+            self._launch_each(label, choices, operands, flops)
             return
 
         operands, is_shared = Operands(self._find_home, reserved=1), product(b.shape[:-2]) == 1
@@ -168,8 +170,9 @@ class _Lowering:
         )
         groups = 1 if is_shared else product(sink.shape[:-2])
         problem = MatMulProblem(source, sink, (Window(), Window(), Window()), groups, depth, columns)
-        choices = self._rules.conv(problem, arithmetic)
-        self._launch_packed(label, choices, operands, flops, lambda kernel: pack_matrices(b, kernel.packing))
+        self._launch_packed(
+            label, problem, arithmetic, operands, flops, lambda kernel: pack_matrices(b, kernel.packing)
+        )
 
     def _launch_each(
         self, label: str, choices: Sequence[Choice], operands: Operands, flops: Int, condition: Int = 1
@@ -178,25 +181,38 @@ class _Lowering:
             self._launch(label, kernel, condition * applies, operands, [], flops)
 
     def _launch_packed(
-        self, label: str, choices: Sequence[Choice], operands: Operands, flops: Int, pack: Callable[[ConvSpec], Tensor]
+        self,
+        label: str,
+        problem: ConvProblem,
+        arithmetic: Arithmetic,
+        operands: Operands,
+        flops: Int,
+        pack: Callable[[ConvSpec], Tensor],
     ) -> None:
         """Tile classes that want their weights in the same order share them."""
         classes: dict[Packing, list[tuple[ConvSpec, Int]]] = {}
-        for kernel, applies in operands.exclusive(choices):
+        for kernel, applies in operands.exclusive(self._rules.conv(problem, arithmetic)):
             assert isinstance(kernel, ConvSpec)
             classes.setdefault(kernel.packing, []).append((kernel, applies))
         for alike in classes.values():
             weights = self._store(pack(alike[0][0]), sum(applies for _, applies in alike))
             for kernel, applies in alike:
-                self._launch(label, kernel, applies, operands, [weights.buffer], flops)
+                self._launch(label, kernel, applies, operands, [weights.buffer], flops, arithmetic)
 
     def _launch(
-        self, label: str, kernel: KernelSpec, condition: Int, operands: Operands, reserved: list[int], flops: Int
+        self,
+        label: str,
+        kernel: KernelSpec,
+        condition: Int,
+        operands: Operands,
+        reserved: list[int],
+        flops: Int,
+        arithmetic: Arithmetic | None = None,
     ) -> None:
         if len(operands.parameters) > self._limits.parameters:
             raise DeviceError(f"{label} depends on more open sizes than the device can take; fix some input sizes")
         buffers = (*reserved, *operands.buffers)
-        self._launches.append(Launch(label, kernel, condition, buffers, tuple(operands.parameters), flops))
+        self._launches.append(Launch(label, kernel, condition, buffers, tuple(operands.parameters), flops, arithmetic))
 
     def _sink(self, operands: Operands, group: Group, home: Home) -> Sink:
         return operands.sink(group, home, self._watch(group.result, home.dtype))

@@ -14,7 +14,7 @@ from convolt.kernels.formula import Sink, Source
 from convolt.kernels.layout import Layout, Operand
 from convolt.kernels.spec import KernelSpec
 from convolt.lang import parameter, parameter_values
-from convolt.scalar.dtypes import DType
+from convolt.scalar.dtypes import LARGEST_HALF, DType
 from convolt.scalar.index import Index, Int, Shape, alignment, inside, product, substitute, symbol
 
 Item = TypeVar("Item")
@@ -164,7 +164,7 @@ class Operands:
             case formula.Read(operand=operand):
                 return operand.dtype in (DType.F16, DType.I8, DType.U8, DType.BOOL)
             case formula.Literal(value=value):
-                return abs(value) <= formula.LARGEST_HALF
+                return abs(value) <= LARGEST_HALF
             case formula.Convert(argument=argument):
                 return self._fits_half(steps, argument)
             case formula.Choose(then=then, otherwise=otherwise):

@@ -9,16 +9,16 @@ from convolt.graph.build import cast, constant
 from convolt.graph.core import Tensor
 from convolt.graph.movement import reindex
 from convolt.graph.primitives import Reindex, move, positions
-from convolt.kernels.conv.cpu_winograd import CpuWinograd
 from convolt.kernels.conv.problem import ConvSpec, Packing
+from convolt.kernels.conv.winograd import transform_weights
 from convolt.scalar.index import Int, Shape
 
 
 def pack_conv_weights(weights: Tensor, kernel: ConvSpec) -> Tensor:
     problem = kernel.problem
-    if isinstance(kernel, CpuWinograd):
+    if transforms := kernel.packing.transforms:
         assert weights.value is not None
-        weights = constant(kernel.transform.transform_weights(weights.value))
+        weights = constant(transform_weights(weights.value, *transforms))
 
     def source(group: Shape, output: Int, channel: Int, *taps: Int) -> Shape:
         return (group[0] * problem.outputs + output, channel, *taps[5 - weights.rank :])

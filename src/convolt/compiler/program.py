@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from convolt.compiler.rules import Arithmetic
 from convolt.graph.core import Requirement
 from convolt.kernels.layout import Layout
 from convolt.kernels.spec import KernelSpec
@@ -45,6 +46,7 @@ class Launch:
     buffers: tuple[int, ...]
     parameters: Shape
     flops: Int  # of the direct algorithm
+    arithmetic: Arithmetic | None = None  # of a product with packed weights
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """What the compiler asks of a kind of machine. Answers follow from the problem and the device, never from a network."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from convolt.kernels.conv.problem import ConvProblem
@@ -52,3 +53,7 @@ class Rules(ABC):
     def unpacked_matmul(self, a: Source, b: Source, out: Sink, arithmetic: Arithmetic) -> list[Choice]:
         """For `a @ b.T` with `b` as it is. With no choices, it is packed and the product runs as a convolution."""
         return []
+
+    def alternatives(self, kernel: KernelSpec, arithmetic: Arithmetic | None) -> Iterator[KernelSpec]:
+        """Others that compute the same from the same buffers, but for the packing of weights, for tuning to try."""
+        return iter(())

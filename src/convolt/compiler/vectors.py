@@ -45,7 +45,8 @@ def channel_lanes(problem: ConvProblem, most: int) -> int:
         return TEXEL
     if contiguous_axis(problem.out) != CHANNELS or problem.outputs > 1:
         return 1
-    return math.gcd(most, alignment(out.layout.padded(out.shape)[CHANNELS] if out.shape == problem.out.shape else 1))
+    shape = out.layout.padded(out.shape) if out.shape == problem.out.shape else problem.out.shape
+    return math.gcd(most, alignment(shape[CHANNELS]))
 
 
 def depthwise_kernel(

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 
 from convolt.graph.primitives import at, move, positions
 from convolt.kernels.formula import (
-    LARGEST_HALF,
     Apply,
     Choose,
     Convert,
@@ -100,11 +99,7 @@ class _Element:
                     self._symbols[step.name] = k.index(value, step.size)
                 case Watch():
                     value = values[step.argument]
-                    exists, is_too_large = (
-                        k.simplify(self._where & inside(self._index, self._shape)),
-                        abs(value) > LARGEST_HALF,
-                    )
-                    k.flag(step.slot, is_too_large if exists == 1 else is_too_large & k.truth(exists))
+                    k.watch(step.slot, value, self._where & inside(self._index, self._shape))
             values.append(value)
         return values[-1]
 

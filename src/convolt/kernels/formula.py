@@ -11,8 +11,6 @@ from convolt.kernels.layout import Operand
 from convolt.scalar.dtypes import DType
 from convolt.scalar.index import Int, Shape, position
 
-LARGEST_HALF = 65504
-
 
 @dataclass(frozen=True)
 class Given:

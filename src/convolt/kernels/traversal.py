@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from convolt.graph.primitives import positions
+from convolt.kernels.access import plain_strides
 from convolt.kernels.formula import Sink
-from convolt.kernels.layout import ROW_MAJOR, Blocked, Layout
+from convolt.kernels.layout import Blocked, Dense, Layout
 from convolt.lang import Kernel
-from convolt.scalar.index import Int, Shape, ceil_div, product
+from convolt.scalar.index import Int, Shape, bounds, ceil_div, product
 
 
 @dataclass(frozen=True)
@@ -46,5 +48,8 @@ class Traversal:
 
     @staticmethod
     def _layout(out: Sink) -> Layout:
-        """An epilogue that rearranges leaves no order to follow."""
-        return out.operand.layout if out.operand.shape == out.shape else ROW_MAJOR
+        """An epilogue that does more than to transpose leaves no order to follow."""
+        if out.operand.shape == out.shape and out.index == positions(out.shape):
+            return out.operand.layout
+        strides = plain[1] if (plain := plain_strides(out)) else ()
+        return Dense(tuple(sorted(range(len(strides)), key=lambda axis: -bounds(strides[axis])[0])))

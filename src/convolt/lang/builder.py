@@ -29,7 +29,8 @@ class _Scope:
 
 
 class Builder:
-    def __init__(self) -> None:
+    def __init__(self, is_on_gpu: bool = False) -> None:
+        self.is_on_gpu = is_on_gpu
         self.body: ir.Block = []
         self._scopes = [_Scope(self.body)]
         self._homes: dict[ir.Op, tuple[int, _Scope]] = {}

@@ -18,6 +18,7 @@ from convolt.scalar.dtypes import DType
 from convolt.scalar.index import Int, Shape, alignment, bounds
 
 WARPGROUP = 128
+REGISTERS = 1 << 16  # of a multiprocessor
 #: The rows of one product, the depth of its sum, and the elements in a swizzled row of 128 bytes.
 ROWS, DEPTH, ROW = 64, 16, 64
 
@@ -71,6 +72,19 @@ class TensorMap:
         if first != 1 or not are_aligned or len(axes) > 5:
             return None
         return TensorMap(slot, dtype, tuple(shape[axis] for axis in axes), tuple(others), box, is_swizzled)
+
+
+@dataclass(frozen=True)
+class PatchMap(TensorMap):
+    """A tensor of [channel, *space, item], from which a copy takes one tap of a run of windows (im2col).
+
+    Its box is (channels, windows). The windows' corners follow each other by `steps`, from `first` to `last` along each
+    axis of space, and run on into the next row and item.
+    """
+
+    first: tuple[int, ...]
+    last: Shape
+    steps: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -209,7 +223,10 @@ class Signals:
         self._k.builder.emit(AwaitPhase(self._address(number), self._k.builder.index(phase % 2)))
 
     def copy(self, number: Int, map: TensorMap, corner: Sequence[Int], target: Buffer, start: Int) -> None:
-        """Start to copy the box at `corner`. Its bytes count toward those that an `arrive` has announced."""
+        """Start to copy the box at `corner`. Its bytes count toward those that an `arrive` has announced.
+
+        For a `PatchMap`, that is the first window's corner, followed by the tap's offset along each axis of space.
+        """
         self._k.buffer(map.slot, map.dtype)
         place = tuple(self._k.builder.index(i) for i in corner)
         self._k.builder.emit(BulkCopy(map, place, target.address(start), self._address(number)))
@@ -274,4 +291,4 @@ def publish_shared(k: Kernel) -> None:
 
 def set_registers(k: Kernel, count: int) -> None:
     """Give each thread of this warpgroup `count` registers. It starts with an equal share of the multiprocessor's."""
-    k.builder.emit(SetRegisters(count, is_increase=count * k.threads > 1 << 16))
+    k.builder.emit(SetRegisters(count, is_increase=count * k.threads > REGISTERS))

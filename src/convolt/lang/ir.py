@@ -40,6 +40,10 @@ class Primitive(Enum):
     FMA = auto()  # a * b + c, rounded once or twice as the device prefers; the only arithmetic on fp16
     ABSOLUTE = auto()
     SQRT = auto()
+    FMAX = auto()  # a number wins over a NaN
+    # On GPUs only, as fast as they have them: within a few units in the last place, and denormals may become zero.
+    EXP2 = auto()
+    RECIPROCAL = auto()
     FLOOR = auto()
     ROUND = auto()  # to the nearest whole number, ties to even
     # Integers only.

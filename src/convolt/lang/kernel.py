@@ -6,18 +6,21 @@ thread, real loops and branches, shared memory, barriers and the matrix unit.
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import cast
+from typing import Any, cast
+
+import numpy as np
 
 from convolt.lang import ir
 from convolt.lang.buffer import Buffer, at_lane, lane_count, lanes
 from convolt.lang.builder import Builder
 from convolt.lang.matrix import MatrixUnit, Role
 from convolt.lang.texture import Texture
-from convolt.lang.value import Value, Variable, concatenate, constant
-from convolt.scalar.dtypes import DType
+from convolt.lang.value import Value, Variable, concatenate, constant, select
+from convolt.scalar.dtypes import LARGEST_HALF, DType
 from convolt.scalar.functions import FUNCTIONS
 from convolt.scalar.index import UNBOUNDED, Index, Int, Shape, equal, position, product, symbol, unravel
 
@@ -37,10 +40,10 @@ class Kernel:
         """Start a kernel with `threads` threads in each workgroup; on a CPU that is always one."""
         self.threads, self.matrix_unit = threads, matrix_unit
         self.occupancy = 1
-        self.builder = Builder()
+        self.builder = Builder(is_on_gpu=threads > 1)
         self._parameters, self._buffers = parameters, 0
         self._numbers = itertools.count()
-        self._flags: dict[int, Variable] = {}
+        self._peaks: dict[int, Variable] = {}
         for number in range(parameters):
             self.builder.bind(f"size{number}", self.builder.pure(ir.Parameter(ir.INDEX, number)))
         #: This thread's number in its workgroup.
@@ -53,8 +56,8 @@ class Kernel:
             self.thread = self._identifier(ir.Builtin.THREAD, threads)
 
     def finish(self, name: str) -> ir.Function:
-        for slot, is_raised in self._flags.items():
-            with self.when(is_raised.value):
+        for slot, peak in self._peaks.items():
+            with self.when(peak.value > LARGEST_HALF):
                 self.buffer(slot, DType.U32)[0] = self.constant(1, DType.U32)
         body = self.builder.body
         function = ir.Function(
@@ -92,13 +95,17 @@ class Kernel:
         """Memory of the workgroup: shared memory on a GPU, the thread's scratch on a CPU."""
         return Buffer(self.builder, ir.Shared(length * dtype.size), dtype)
 
-    def flag(self, slot: int, condition: Value) -> None:
-        """If `condition` holds in any lane, set the word at `slot` to 1. That waits in a register until the end."""
-        if slot not in self._flags:
+    def watch(self, slot: int, value: Value, where: Int = 1) -> None:
+        """If any lane is too large for fp16, set the word at `slot` to 1. Until the end, a register holds the peak."""
+        if slot not in self._peaks:
             with self.builder.outermost():
-                self._flags[slot] = Variable(self.constant(False, DType.BOOL))
-        for lane in range(len(condition)):
-            self._flags[slot].value |= condition[lane]
+                self._peaks[slot] = Variable(self.constant(0))
+        peak, where, fmax = self._peaks[slot], self.simplify(where), cast(Any, np.fmax)
+        if lane_count(where) > 1:
+            value, where = select(self.truth(where), value, 0), 1
+        value, before = abs(value.astype(DType.F32)), peak.value
+        raised = functools.reduce(fmax, (value[lane] for lane in range(len(value))), before)
+        peak.value = raised if where == 1 else select(self.truth(where), raised, before)
 
     def barrier(self) -> None:
         if self.threads > 1:

@@ -31,6 +31,15 @@ def exp(x: Value) -> Value:
     return _times_power_of_two(rest + 1, whole)
 
 
+def exp2(x: Value) -> Value:
+    """Cheaper than `exp`, since it gives zero below 2**-126.5 and infinity from 2**127.5."""
+    x = _where(x < -_BIAS, -_BIAS, _where(x > _BIAS + 1, _BIAS + 1, x))
+    shifted: Value = x + (1.5 * 2**_MANTISSA_BITS + _BIAS)  # its last bits are now the nearest whole number's exponent
+    rest: Value = x - (shifted - (1.5 * 2**_MANTISSA_BITS + _BIAS))
+    series = [math.log(2) ** n / math.factorial(n) for n in range(7)]
+    return _polynomial(rest, series) * (shifted.view(DType.I32) << _MANTISSA_BITS).view(DType.F32)
+
+
 def expm1(x: Value) -> Value:
     whole, rest = _reduce(x)
     result: Value = _where(whole == 0, rest, _times_power_of_two(rest + 1, whole) - 1)

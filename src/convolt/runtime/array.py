@@ -60,6 +60,11 @@ def image_layout(device: Device, axis: int) -> Layout:
     return Blocked(TEXEL, axis, device.limits.image_side)
 
 
+#: The memory of all live arrays that recycle theirs. Were it garbage along with an array in a cycle, the collector
+#: would free it on the device before the array gave it back to the pool.
+_lent: dict[int, Memory] = {}
+
+
 class DeviceArray:
     """An array in a device's memory. Work on it is queued, and `numpy()` waits for that work."""
 
@@ -68,6 +73,8 @@ class DeviceArray:
 
     def __init__(self, home: Device, memory: Memory, form: Form, recycling: tuple[Any, Hashable] | None = None) -> None:
         self.home, self.memory, self.form, self.recycling = home, memory, form, recycling
+        if recycling:
+            _lent[id(self)] = memory
         #: Called once it has been downloaded, to raise an error if the work that made it has gone wrong.
         self.check: Callable[[], None] | None = None
 
@@ -120,7 +127,8 @@ class DeviceArray:
     def __repr__(self) -> str:
         return f"<DeviceArray {self.dtype}{self.shape} on {self.device}>"
 
-    def __del__(self) -> None:
+    def __del__(self, lent: dict[int, Memory] = _lent) -> None:  # at exit, the module may be gone first
+        lent.pop(id(self), None)
         if self.recycling:
             self.recycling[0].give(self.recycling[1], self.memory)
 

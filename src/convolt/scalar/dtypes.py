@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 
+LARGEST_HALF = 65504
+
 
 class DType(Enum):
     """A type of number, named as in NumPy."""

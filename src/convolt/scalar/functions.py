@@ -31,7 +31,7 @@ def clamp(x: Number, low: Number, high: Number) -> Number:
 
 
 def sigmoid(x: Number) -> Number:
-    return 1 / (1 + np.exp(-x))
+    return np.reciprocal(1 + np.exp2(x * -math.log2(math.e)))
 
 
 def swish(x: Number) -> Number:
@@ -56,7 +56,7 @@ def mish(x: Number) -> Number:
 
 def gelu(x: Number) -> Number:
     """`x` times the normal distribution function."""
-    tail = 0.5 * _erfc(0.5**0.5 * abs(x))
+    tail = _normal_tail(abs(x))
     return x * np.where(x < 0, tail, 1 - tail)
 
 
@@ -66,13 +66,13 @@ def gelu_tanh(x: Number) -> Number:
 
 def erf(x: Number) -> Number:
     series = [2 / math.pi**0.5 * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(5)]
-    return np.where(abs(x) < 0.4, x * _polynomial(x * x, series), _with_sign(1 - _erfc(abs(x)), x))
+    return np.where(abs(x) < 0.4, x * _polynomial(x * x, series), _with_sign(1 - 2 * _normal_tail(2**0.5 * abs(x)), x))
 
 
-def _erfc(x: Number) -> Number:
-    """Of `x >= 0`, within 1.5e-7, by Abramowitz and Stegun's formula 7.1.26."""
-    t = 1 / (1 + 0.3275911 * x)
-    return t * _polynomial(t, [0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429]) * np.exp(-x * x)
+def _normal_tail(x: Number) -> Number:
+    """The normal distribution's share beyond `x >= 0`, within 2e-8. Its logarithm is fitted by a polynomial."""
+    fit = [-1.15110604, -0.45919827, -0.0525336542, 7.12693117e-3, -1.91758492e-4, -1.61269478e-4, 3.37323803e-5]
+    return np.exp2(_polynomial(x, [-1, *fit, -2.33447055e-6]))
 
 
 def log1p(x: Number) -> Number:
@@ -152,7 +152,8 @@ def _with_sign(magnitude: Number, x: Number) -> Number:
 
 
 def _polynomial(x: Number, coefficients: Sequence[float]) -> Number:
-    return functools.reduce(lambda total, coefficient: total * x + coefficient, reversed(coefficients))
+    step = getattr(x, "fma", lambda total, coefficient: x * total + coefficient)
+    return functools.reduce(step, reversed(coefficients))
 
 
 def saturate(x: Number, low: Number, high: Number) -> Number:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from convolt.backends import ptx
-from convolt.backends.cuda.driver import cu, made
+from convolt.backends.cuda.driver import cu, driver_version, made
 from convolt.backends.device import SUMS_BY_KIND, DeviceInfo, Gpu
 from convolt.errors import DeviceError
 
@@ -27,7 +27,7 @@ def adapters() -> list[Adapter]:
     """Those of Turing or later. They keep CUDA's own numbers, which DLPack and PyTorch use too."""
     try:
         cu.Init(0)
-        version, count = (made(ask, kind=ctypes.c_int) for ask in (cu.DriverGetVersion, cu.DeviceGetCount))
+        version, count = driver_version(), made(cu.DeviceGetCount, kind=ctypes.c_int)
     except (OSError, DeviceError):
         return []
     found = [_describe(number, version) for number in range(count)] if version >= _OLDEST_DRIVER else []

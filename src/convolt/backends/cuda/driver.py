@@ -38,6 +38,8 @@ _SIGNATURES = {
     "ModuleUnload": "p",
     "FuncSetAttribute": "pii",
     "LaunchKernel": "puuuuuuuppp",
+    "LaunchKernelEx": "pppp",
+    "TensorMapEncodeIm2col": "piupppppuupiiii",
     "TensorMapEncodeTiled": "piupppppiiii",
     "StreamCreate": "pu",
     "StreamDestroy_v2": "p",
@@ -85,6 +87,12 @@ def made(function: Callable[..., None], *arguments: object, kind: Any = ctypes.c
     """What `function` writes to its first argument."""
     function(ctypes.byref(result := kind()), *arguments)
     return result.value
+
+
+@cache
+def driver_version() -> int:
+    """12030 is 12.3."""
+    return int(made(cu.DriverGetVersion, kind=ctypes.c_int))
 
 
 def _error(name: str, status: int) -> DeviceError:

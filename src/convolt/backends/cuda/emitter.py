@@ -8,6 +8,10 @@ from convolt.scalar.dtypes import DType
 
 _SHARED_ALIGNMENT = 1024  # the period of Hopper's swizzle
 _REGISTER_TYPES = {"r": "i32", "f": "float", "l": "i64", "n": "i32"}
+_SPECIAL_FUNCTIONS = {
+    ir.Primitive.EXP2: "llvm.nvvm.ex2.approx.ftz.f32",
+    ir.Primitive.RECIPROCAL: "llvm.nvvm.rcp.approx.ftz.f",
+}
 #: The oldest architecture and PTX version that have what each generation's kernels use. Drivers compile them forward.
 _TARGETS = {ptx.TURING: ("sm_75", "+ptx65"), ptx.AMPERE: ("sm_80", "+ptx70"), ptx.HOPPER: ("sm_90a", "+ptx80")}
 
@@ -61,6 +65,12 @@ class CudaEmitter(llvm.Emitter):
                 return f"%parameter{op.number}"
             case ir.Identifier():
                 return self._identifier(op.builtin)
+            case ir.Compute(primitive=primitive, arguments=(x,)) if primitive in _SPECIAL_FUNCTIONS:
+                lanes = [
+                    self.call("float", _SPECIAL_FUNCTIONS[primitive], f"float {lane}")
+                    for lane in self.split(self.values[x], x.type)
+                ]
+                return self.join(lanes, op.type)
             case ir.LoadFragment():
                 assert unit and op.type.role
                 size = op.address.dtype.size
@@ -71,6 +81,16 @@ class CudaEmitter(llvm.Emitter):
                 inputs = [word for x in (op.a, op.b, op.sums) for word in self.split(self.values[x], x.type)]
                 return self.join(self.assembly(ptx.multiply_fragments(unit, self._capability), inputs), op.type)
         return super().result(op)
+
+    def compute(self, op: ir.Compute) -> str:
+        """A clamp that lets a NaN through is one instruction from Ampere on."""
+        match op.arguments:
+            case (ir.Compute(primitive=ir.Primitive.LESS, arguments=compared), ir.Constant() as bound, x) if (
+                op.type.dtype is DType.F32 and set(compared) == {bound, x} and self._capability >= ptx.AMPERE
+            ):
+                intrinsic = "llvm.maximum" if compared[0] is x else "llvm.minimum"
+                return self.call(self.type(op.type), intrinsic, self.typed(x), self.typed(bound))
+        return super().compute(op)
 
     def statement(self, op: ir.Op) -> None:
         if isinstance(op, ir.Barrier):
@@ -107,11 +127,15 @@ class CudaEmitter(llvm.Emitter):
     def split(self, value: str, type: ir.Type) -> list[str]:
         """A vector as 32-bit registers."""
         parts = _as_words(type)
+        if type == parts and type.lanes == 1:
+            return [value]
         vector = self.value(f"bitcast {self.type(type)} {value} to {self.type(parts)}")
         return [self.value(f"extractelement {self.type(parts)} {vector}, i32 {i}") for i in range(parts.lanes)]
 
     def join(self, registers: Sequence[str], type: ir.Type) -> str:
         parts, vector = _as_words(type), "poison"
+        if type == parts and type.lanes == 1:
+            return registers[0]
         for i, register in enumerate(registers):
             element = f"{self.type(ir.Type(parts.dtype))} {register}"
             vector = self.value(f"insertelement {self.type(parts)} {vector}, {element}, i32 {i}")

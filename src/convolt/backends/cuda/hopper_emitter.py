@@ -1,5 +1,8 @@
 """The operations of `convolt.lang.hopper`, each as one PTX instruction."""
 
+import itertools
+from collections.abc import Sequence
+
 from convolt.backends import ptx
 from convolt.backends.cuda.emitter import CudaEmitter
 from convolt.lang import hopper, ir
@@ -11,13 +14,31 @@ _EIGHT_ROWS = 8 * 128  # bytes from one group of swizzled rows to the next
 
 
 class HopperEmitter(CudaEmitter):
-    """The kernel takes its tensor maps by value, after the parameters."""
+    """The kernel takes its tensor maps by value, after the parameters.
+
+    On Hopper it may start while the kernel before it is running, and waits for that just before it touches a buffer.
+    """
 
     def __init__(self, function: ir.Function, capability: tuple[int, int]) -> None:
         super().__init__(function, capability)
+        self.may_start_early, self._zero = capability == ptx.HOPPER, ""
         self.maps = list(
             dict.fromkeys(op.map for op in ir.walk(function.body) if isinstance(op, hopper.BulkCopy | hopper.BulkStore))
         )
+
+    def block(self, block: Sequence[ir.Op]) -> None:
+        if block is self.function.body and self.may_start_early:
+            ahead = list(itertools.takewhile(lambda op: not any(map(_touches_buffer, ir.walk([op]))), block))
+            super().block(ahead)
+            self._await_predecessor()
+            block = block[len(ahead) :]
+        super().block(block)
+
+    def memory(self, memory: ir.Memory) -> str:
+        start = super().memory(memory)
+        if isinstance(memory, ir.Argument) and self._zero:
+            return "ptr addrspace(1) " + self.value(f"getelementptr i8, {start}, i64 {self._zero}")
+        return start
 
     def arguments(self) -> list[str]:
         maps = [f"ptr byval([{TENSOR_MAP_BYTES} x i8]) align 64 %map{number}" for number in range(len(self.maps))]
@@ -67,13 +88,31 @@ class HopperEmitter(CudaEmitter):
                 self._instruction("fence.proxy.async.shared::cta;")
             case hopper.SetRegisters():
                 self._instruction(f"setmaxnreg.{'inc' if op.is_increase else 'dec'}.sync.aligned.u32 {op.count};")
+            case ir.Prefetch() if self.may_start_early:
+                address = self.value(f"ptrtoint {self.pointer(op.address)} to i64")
+                self.assembly(ptx.Assembly("prefetch.global.L2 [$0];", "", "l"), [address])
             case _:
                 super().statement(op)
 
+    def _await_predecessor(self) -> None:
+        """Then the next kernel may start in its turn.
+
+        A read-only load is free to move ahead of the wait, so two things hold it back. For LLVM, every address depends
+        on the result. For the driver, there is a branch behind the wait that it cannot tell is always taken.
+        """
+        wait = "griddepcontrol.wait; griddepcontrol.launch_dependents;"
+        test = "mov.u32 time, %clock; mov.u32 row, %ctaid.y; and.b32 time, time, row; setp.eq.u32 goes, time, 0;"
+        text = f"{{.reg .u32 time, row; .reg .pred goes; {wait} {test} @goes bra.uni on; exit; on: mov.u64 $0, 0;}}"
+        (self._zero,) = self.assembly(ptx.Assembly(text, "l", ""), [])
+
     def _bulk_copy(self, op: hopper.BulkCopy | hopper.BulkStore, tail: str, *shared: ir.Address) -> None:
-        number, rank = len(super().arguments()) + self.maps.index(op.map), len(op.corner)
+        number, rank = len(super().arguments()) + self.maps.index(op.map), len(op.map.sizes)
         setup = f".reg .u64 map; mov.u64 map, kernel_param_{number}; cvta.param.u64 map, map;"
         tail = tail.replace("TENSOR", f"[map, {ptx.registers(len(shared), rank)}]")
+        if offsets := [f"offset{i}" for i in range(len(op.corner) - rank)]:
+            for place, name in enumerate(offsets, start=len(shared) + rank):
+                setup += f" .reg .u16 {name}; cvt.u16.u32 {name}, ${place};"
+            tail = tail.replace(".mbarrier", ".im2col.mbarrier").replace(";", f", {{{', '.join(offsets)}}};")
         inputs = [*map(self._shared, shared), *(self.values[i] for i in op.corner)]
         self._instruction(f"{{{setup} cp.async.bulk.tensor.{rank}d.{tail}}}", *inputs)
 
@@ -115,3 +154,8 @@ class HopperEmitter(CudaEmitter):
 
     def _shared(self, address: ir.Address) -> str:
         return self.value(f"add i32 {self.shared_base(address)}, {address.offset * address.dtype.size}")
+
+
+def _touches_buffer(op: ir.Op) -> bool:
+    is_access = not isinstance(op, ir.Prefetch) and any(isinstance(a.memory, ir.Argument) for a in op.addresses)
+    return is_access or isinstance(op, hopper.BulkCopy | hopper.BulkStore)

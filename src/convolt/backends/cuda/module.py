@@ -22,11 +22,13 @@ class Binary:
     threads: int
     shared_bytes: int
     maps: tuple[hopper.TensorMap, ...]
+    may_start_early: bool  # whether it waits by itself for the kernel before it
 
 
 def compile_function(function: ir.Function, capability: tuple[int, int]) -> Binary:
     emitter = HopperEmitter(function, capability)
-    return Binary(emitter.to_ptx(), function.buffers, function.threads, emitter.shared_bytes, tuple(emitter.maps))
+    shape = function.buffers, function.threads, emitter.shared_bytes
+    return Binary(emitter.to_ptx(), *shape, tuple(emitter.maps), emitter.may_start_early)
 
 
 class Module(Executable):

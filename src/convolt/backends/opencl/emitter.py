@@ -33,7 +33,10 @@ _EXPRESSIONS = {
     Primitive.NEGATE: "-{}",
     Primitive.FMA: "{} * {} + {}",  # contracted where that is fast; fma() itself may be emulated
     Primitive.ABSOLUTE: "fabs({})",
+    Primitive.FMAX: "fmax({}, {})",
     Primitive.SQRT: "sqrt({})",
+    Primitive.EXP2: "EXP2({})",
+    Primitive.RECIPROCAL: "RECIPROCAL({})",
     Primitive.FLOOR: "floor({})",
     Primitive.ROUND: "rint({})",
     Primitive.SHIFT_LEFT: "{} << {}",
@@ -72,6 +75,9 @@ _TO_HALVES = ptx.Assembly(
     "{.reg .b16 a, b; cvt.rn.f16.f32 a, $1; cvt.rn.f16.f32 b, $2; mov.b32 $0, {a, b};}", "r", "ff"
 )
 _TO_ADDRESS = ptx.Assembly("cvt.u32.u64 $0, $1;", "r", "l")
+# OpenCL promises nothing about the accuracy of the native functions, but NVIDIA does.
+_NATIVE = "#define EXP2 native_exp2\n#define RECIPROCAL native_recip"
+_PORTABLE = "#define EXP2 exp2\n#define RECIPROCAL(x) (1.0f / (x))"
 _HALVES = """
 float from_half(uint word, int place) { return vload_half(place, (const __private half *)&word); }
 uint to_halves(float a, float b) { uint w; vstore_half2_rte((float2)(a, b), 0, (__private half *)&w); return w; }
@@ -97,7 +103,8 @@ class _Emitter:
         self.block(self.function.body)
         head = f"__kernel __attribute__((reqd_work_group_size({self.function.threads}, 1, 1))) void run"
         pragma = "#pragma OPENCL EXTENSION cl_khr_fp16 : enable" * self.dialect.has_half
-        return "\n".join([pragma, _HALVES, f"{head}({', '.join(arguments)}) {{", *self.lines, "}"])
+        quick = _NATIVE if self.dialect.capability else _PORTABLE
+        return "\n".join([pragma, quick, _HALVES, f"{head}({', '.join(arguments)}) {{", *self.lines, "}"])
 
     def declare_memories(self) -> list[str]:
         arguments, written = [], self.function.written

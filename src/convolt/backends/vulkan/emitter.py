@@ -37,7 +37,10 @@ _ON_FLOATS: dict[Primitive, Op | Extended] = {
     Primitive.NEGATE: Op.FNegate,
     Primitive.FMA: Extended.Fma,
     Primitive.ABSOLUTE: Extended.FAbs,
+    Primitive.FMAX: Extended.NMax,
     Primitive.SQRT: Extended.Sqrt,
+    Primitive.EXP2: Extended.Exp2,
+    Primitive.RECIPROCAL: Op.FDiv,
     Primitive.FLOOR: Extended.Floor,
     Primitive.ROUND: Extended.RoundEven,
     Primitive.LESS: Op.FOrdLessThan,
@@ -218,7 +221,8 @@ class _Emitter:
         instruction = general.get(op.primitive) or _INSTRUCTIONS[op.arguments[0].type.dtype.numpy.kind][op.primitive]
         type = self.register_type(op.type.dtype)
         rows = zip(*(self.values[argument] for argument in op.arguments), strict=True)
-        return [Lane(self.module.value(instruction, type, *(lane.register for lane in row))) for row in rows]
+        one = self.constant(ir.Constant(ir.Type(DType.F32), 1.0))[0][:1] if op.primitive is Primitive.RECIPROCAL else ()
+        return [Lane(self.module.value(instruction, type, *one, *(lane.register for lane in row))) for row in rows]
 
     def half_fma(self, op: ir.Compute) -> Lanes:
         m, pair = self.module, self.module.vector(self.half(), 2)

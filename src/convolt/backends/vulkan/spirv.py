@@ -109,10 +109,12 @@ class Extended(IntEnum):
     RoundEven = 2
     FAbs = 4
     Floor = 8
+    Exp2 = 29
     Sqrt = 31
     Fma = 50
     PackHalf2x16 = 58
     UnpackHalf2x16 = 62
+    NMax = 80
 
 
 class Capability(IntEnum):

@@ -25,8 +25,6 @@ _LINE = 16  # fp32 numbers in a cache line
 
 @dataclass(frozen=True)
 class CpuWinograd(ConvSpec):
-    """Its weights are those of `transform.transform_weights`."""
-
     transform: Winograd
     registers: OuterProduct
     block: int  # tiles; a multiple of the register tile's pixels
@@ -109,7 +107,8 @@ class CpuWinograd(ConvSpec):
         shape = (*self._steps[1:], *self.registers.weights_shape)
         point, panel, part, *within = positions(shape)
         output, channel = self.registers.weight_at(*within)
-        return Packing(DType.F32, shape, (panel * channels + output, part * depth + channel, 0, point // n, point % n))
+        source = (panel * channels + output, part * depth + channel, 0, point // n, point % n)
+        return Packing(DType.F32, shape, source, (self.transform, self.transform))
 
     def _each_tile(self, k: Kernel, group: Int, number: Int, count: Int) -> Iterator[tuple[Int, Picture, Shape]]:
         for tile in k.loop(count):

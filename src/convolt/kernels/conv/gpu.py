@@ -19,13 +19,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from convolt.graph.primitives import positions
-from convolt.kernels.conv.multipliers import Multiplier
+from convolt.kernels.conv.multipliers import VECTOR, Multiplier
 from convolt.kernels.conv.problem import WEIGHTS_SLOT, ConvSpec, Packing, Picture, Walk
 from convolt.lang import Buffer, Kernel, MatrixUnit, Value, lanes
 from convolt.scalar.index import Int, Shape, ceil_div, ravel, unravel
 
 _ACCESS_BYTES = 16
-_VECTOR = 8  # channels that a thread fetches at once
 
 
 @dataclass(frozen=True)
@@ -160,7 +159,7 @@ class _Halo:
         block of its pixels, unless there are too few pixels to go round.
         """
         k, conv = self._k, self._conv
-        pixels, width = conv.walks[1].length * conv.walks[2].length, min(_VECTOR, conv.tiling.chunk)
+        pixels, width = conv.walks[1].length * conv.walks[2].length, min(VECTOR, conv.tiling.chunk)
         blocks = conv.tiling.chunk // width
         if conv.tiling.is_channels_last:
             for first in range(0, pixels * blocks, k.threads):

@@ -1,6 +1,7 @@
 """The ways in which a team of GPU threads multiplies pixels by weights. The schedule takes any of them.
 
-One product covers `pixels` neighbours in a row, `depth` input channels, and `channels` output channels.
+One product covers `pixels` neighbours in a row, `depth` input channels, and `channels` output channels. Its pixels
+come from shared memory, or else each thread *gathers* its own share, for several products at once.
 """
 
 from __future__ import annotations
@@ -10,9 +11,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from convolt.lang import Buffer, FragmentLayout, Kernel, MatrixUnit, Role, Value, concatenate, fma, lanes
+from convolt.kernels.conv.dealing import Dealing
+from convolt.lang import Buffer, Kernel, MatrixUnit, Role, Value, fma, lanes
 from convolt.scalar.dtypes import DType
 from convolt.scalar.index import Int
+
+#: The channels that a thread moves at once: 16 bytes of fp16, the widest access.
+VECTOR = 8
 
 
 class Multiplier(ABC):
@@ -44,6 +49,23 @@ class Multiplier(ABC):
     @abstractmethod
     def load_pixels(self, k: Kernel, staged: Buffer, start: Int, pitch: int) -> Value:
         """The pixels whose channels start `pitch` elements apart."""
+
+    @property
+    @abstractmethod
+    def gather_shape(self) -> tuple[int, int]:
+        """The products that one gather serves, and the channels in each of a thread's vectors."""
+
+    @abstractmethod
+    def gather_places(self, k: Kernel) -> list[tuple[Int, Int]]:
+        """The pixel and the first channel of each vector that this thread gathers."""
+
+    @abstractmethod
+    def gathered_channel(self, product: Int, channel: Int) -> Int:
+        """Which of a gather's channels is `channel` of one of its products."""
+
+    @abstractmethod
+    def gathered_pixels(self, vectors: Sequence[Value]) -> list[Value]:
+        """For each product."""
 
     @abstractmethod
     def zeros(self, k: Kernel) -> list[Value]: ...
@@ -91,6 +113,19 @@ class FmaMultiplier(Multiplier):
     def load_pixels(self, k: Kernel, staged: Buffer, start: Int, pitch: int) -> Value:
         return staged[start + k.thread % self.threads * pitch + lanes(self.depth)]
 
+    @property
+    def gather_shape(self) -> tuple[int, int]:
+        return VECTOR // self.depth, VECTOR
+
+    def gather_places(self, k: Kernel) -> list[tuple[Int, Int]]:
+        return [(k.thread % self.threads, 0)]
+
+    def gathered_channel(self, product: Int, channel: Int) -> Int:
+        return product * self.depth + channel
+
+    def gathered_pixels(self, vectors: Sequence[Value]) -> list[Value]:
+        return [vectors[0][first : first + self.depth] for first in range(0, VECTOR, self.depth)]
+
     def zeros(self, k: Kernel) -> list[Value]:
         return [k.constant(0, self.dtype, self.width)] * self.vectors
 
@@ -106,16 +141,10 @@ class FmaMultiplier(Multiplier):
 
 @dataclass(frozen=True)
 class MatrixMultiplier(Multiplier):
-    """A matrix unit, on `fragments` matrices of weights side by side.
-
-    The unit scatters the sums over its threads, a few channels of a pixel to each. Which channel stands in which row of
-    the weights is ours to choose, so they are packed in the order that leaves each thread with consecutive channels.
-    It can then run the epilogue on whole vectors and store them, with no exchange between threads.
-    """
+    """A matrix unit, on `fragments` matrices of weights side by side."""
 
     matrices: MatrixUnit
     fragments: int
-    width: int  # channels in a vector, if a thread has that many
 
     @property
     def dtype(self) -> DType:  # type: ignore[override]
@@ -132,7 +161,7 @@ class MatrixMultiplier(Multiplier):
     @cached_property
     def shape(self) -> tuple[int, int, int]:
         pixels, depth = self.unit.shape(self._roles[0])
-        return pixels, depth, self.fragments * self._channels
+        return pixels, depth, self.fragments * self.unit.shape(self._roles[1])[0]
 
     @property
     def weights_shape(self) -> tuple[int, ...]:
@@ -141,7 +170,7 @@ class MatrixMultiplier(Multiplier):
     def weight_at(self, *index: Int) -> tuple[Int, Int]:
         fragment, thread, element = index
         row, column = self.unit.layout(self._roles[1]).place(thread, element)
-        return self._channel(fragment, row), column
+        return self._outputs.channel(fragment, row), column
 
     def load_weights(self, k: Kernel, weights: Buffer, start: Int) -> list[Value]:
         fragments, threads, elements = self.weights_shape
@@ -151,6 +180,19 @@ class MatrixMultiplier(Multiplier):
     def load_pixels(self, k: Kernel, staged: Buffer, start: Int, pitch: int) -> Value:
         return k.load_fragment(self._roles[0], staged, start, pitch)
 
+    @property
+    def gather_shape(self) -> tuple[int, int]:
+        return self._inputs.run, self._inputs.width
+
+    def gather_places(self, k: Kernel) -> list[tuple[Int, Int]]:
+        return self._inputs.places(k.thread % self.threads)
+
+    def gathered_channel(self, product: Int, channel: Int) -> Int:
+        return self._inputs.channel(product, channel)
+
+    def gathered_pixels(self, vectors: Sequence[Value]) -> list[Value]:
+        return [held.recast(self._roles[0]) for held in self._inputs.deal(vectors)]
+
     def zeros(self, k: Kernel) -> list[Value]:
         return [k.zero_sums()] * self.fragments
 
@@ -159,15 +201,7 @@ class MatrixMultiplier(Multiplier):
         return [k.multiply_fragments(f[Role.A], f[Role.B], total) for f, total in zip(factors, sums, strict=True)]
 
     def results(self, k: Kernel, sums: Sequence[Value]) -> Iterator[tuple[Int, Int, Value]]:
-        by_pixel: dict[Int, list[int]] = {}
-        for element in range(self._sums.elements):
-            by_pixel.setdefault(self._sums.place(0, element)[0], []).append(element)
-        first_pixel, first_row = self._sums.place(k.thread % self.threads, 0)
-        for fragment in range(0, self.fragments, self._run):
-            held = [total.recast(None) for total in sums[fragment : fragment + self._run]]
-            for pixel, elements in by_pixel.items():
-                vector = concatenate([total[element] for total in held for element in elements])
-                yield first_pixel + pixel, self._channel(fragment, first_row), vector
+        return self._outputs.collect(k.thread % self.threads, [total.recast(None) for total in sums])
 
     @cached_property
     def _roles(self) -> tuple[Role, Role]:
@@ -176,32 +210,10 @@ class MatrixMultiplier(Multiplier):
         return (Role.A, Role.B) if right >= down else (Role.B, Role.A)
 
     @cached_property
-    def _sums(self) -> FragmentLayout:
-        """By (pixel, row of the weights)."""
-        return self.unit.sums if self._roles[0] is Role.A else self.unit.sums.transposed
+    def _inputs(self) -> Dealing:
+        return Dealing.filling(self.unit.layout(self._roles[0]), VECTOR, VECTOR)
 
     @cached_property
-    def _channels(self) -> int:
-        """In one fragment."""
-        return self.unit.shape(self._roles[1])[0]
-
-    @cached_property
-    def _held(self) -> int:
-        """Channels of one pixel that a thread holds in one fragment."""
-        return 1 << sum(right > 0 for _, right in self._sums.element_steps)
-
-    @cached_property
-    def _run(self) -> int:
-        """How many fragments together fill a thread's vector."""
-        return max(1, min(self.width // self._held, self.fragments & -self.fragments))
-
-    def _channel(self, fragment: Int, row: Int) -> Int:
-        """The output channel that stands in `row` of a fragment of weights."""
-
-        def number(steps: Sequence[tuple[int, int]]) -> Int:
-            bits = [row // right % 2 for _, right in steps if right]
-            return sum(bit * (1 << place) for place, bit in enumerate(bits))
-
-        lane = fragment % self._run * self._held + number(self._sums.element_steps)
-        vector = number(self._sums.thread_steps)
-        return fragment // self._run * self._run * self._channels + vector * self._run * self._held + lane
+    def _outputs(self) -> Dealing:
+        layout = self.unit.sums if self._roles[0] is Role.A else self.unit.sums.transposed
+        return Dealing.filling(layout, VECTOR, self.fragments & -self.fragments)

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 
 from convolt.graph.primitives import Window
 from convolt.kernels.access import Input, Output
+from convolt.kernels.conv.winograd import Winograd
 from convolt.kernels.formula import Sink, Source
 from convolt.kernels.layout import CHANNELS
 from convolt.kernels.spec import KernelSpec
-from convolt.lang import Kernel, Value
+from convolt.lang import Kernel, Value, lanes
 from convolt.scalar.dtypes import DType
-from convolt.scalar.index import Int, Shape, inside
+from convolt.scalar.index import Int, Shape, inside, minimum, product
 
 #: The buffer that holds a convolution's packed weights.
 WEIGHTS_SLOT = 0
@@ -36,6 +37,19 @@ class ConvProblem:
     def size(self) -> Shape:
         """Of the output: depth, rows, columns."""
         return (1, 1, *self.out.shape[2:])[-3:]
+
+    @property
+    def pixels(self) -> Int:
+        """Of the output, in the whole batch."""
+        return self.batch * product(self.size)
+
+    @property
+    def taps(self) -> tuple[int, ...]:
+        return tuple(window.size for window in self.windows)
+
+    @property
+    def is_plain_3x3(self) -> bool:
+        return len(self.out.shape) == 4 and all((w.size, w.stride, w.dilation) == (3, 1, 1) for w in self.windows[1:])
 
     @property
     def channel_axis(self) -> int:
@@ -65,6 +79,8 @@ class Packing:
     shape: Shape
     #: The weight at each of the `positions` of `shape`: (output, input, depth tap, row tap, column tap).
     source: Shape
+    #: If the taps are first turned into Winograd's points: how, along the rows and the columns.
+    transforms: tuple[Winograd, Winograd] | None = None
 
 
 class Picture:
@@ -79,9 +95,9 @@ class Picture:
         index, is_own = self._index(channel, self._problem.inputs, pixel)
         return self._x.load(*index, where=where & is_own)
 
-    def store(self, channel: Int, *pixel: Int, value: Value) -> None:
+    def store(self, channel: Int, *pixel: Int, value: Value, where: Int = 1) -> None:
         index, is_own = self._index(channel, self._problem.outputs, pixel)
-        self._out.store(index, value, where=is_own)
+        self._out.store(index, value, where=where & is_own)
 
     def has_input(self, *pixel: Int) -> Int:
         return self._has(pixel, self._x.shape)
@@ -95,6 +111,22 @@ class Picture:
 
     def _index(self, channel: Int, per_group: int, pixel: Shape) -> tuple[Shape, Int]:
         return self._problem.index(self._item, self._group, channel, per_group, pixel)
+
+
+class Pixel:
+    """One output pixel, by its number in the whole batch. Past the last, it loads as the last and stores nothing."""
+
+    def __init__(self, k: Kernel, problem: ConvProblem, group: Int, number: Int) -> None:
+        self._windows, self._exists = problem.windows, number < problem.pixels
+        self.item, *self.place = k.unravel(minimum(number, problem.pixels - 1), (problem.batch, *problem.size))
+        self._picture = Picture(k, problem, self.item, group)
+
+    def load(self, channel: Int, taps: Shape, where: Int) -> Value:
+        return self._picture.load(channel, *map(Window.source, self._windows, self.place, taps), where=where)
+
+    def store(self, channel: Int, value: Value) -> None:
+        """From `channel` on."""
+        self._picture.store(channel + lanes(len(value)), *self.place, value=value, where=self._exists)
 
 
 @dataclass(frozen=True)

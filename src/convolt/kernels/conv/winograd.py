@@ -27,12 +27,12 @@ class Winograd:
     def inputs(self) -> int:
         return self.outputs + 2
 
-    def transform_weights(self, weights: Array) -> Array:
-        """Both of the last two axes, from 3 taps to `inputs`. Interpolation's divisions are all folded in here."""
+    @property
+    def weights_matrix(self) -> Array:
+        """From 3 taps to `inputs`. Interpolation's divisions are all folded in here."""
         points = [0, *(sign * p for p in self.pairs for sign in (1, -1))]
         rows = [np.array([1, p, p * p]) / np.prod([p - q for q in points if q != p]) for p in points]
-        matrix = np.array([*rows, [0, 0, 1]])
-        return np.asarray(matrix @ weights @ matrix.T, np.float32)
+        return np.array([*rows, [0, 0, 1]])
 
     def transform_input(self, x: Sequence[Value]) -> list[Value]:
         """A point's row has the coefficients of the polynomial that vanishes at all the other finite points."""
@@ -52,7 +52,13 @@ class Winograd:
         return [result[0] + y[0], *result[1:-1], result[-1] + y[-1]]
 
 
-F6 = Winograd((1.0, 2.0, 0.5))
+F2, F4, F6 = Winograd((1.0,)), Winograd((1.0, 2.0)), Winograd((1.0, 2.0, 0.5))
+
+
+def transform_weights(weights: Array, down: Winograd, right: Winograd) -> Array:
+    """Along the last two axes."""
+    matrix = np.kron(down.weights_matrix, right.weights_matrix)
+    return np.asarray(weights.reshape(-1, 9) @ matrix.T, np.float32).reshape(*weights.shape[:-2], down.inputs, -1)
 
 
 def _combine(coefficients: Iterable[float], values: Sequence[Value]) -> Value:

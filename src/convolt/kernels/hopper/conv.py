@@ -96,7 +96,7 @@ class HopperConv(ConvSpec):
             planar = Ring(k, self.map.dtype, ROW * _PLANAR_WIDTH, _PLANAR_ROWS, 1, WARPGROUP)
         else:
             ring = Ring(k, self.map.dtype, (STRIP + TAPS - 1) * ROW, _RING_ROWS, 1, readers)
-        for is_producer in roles(k):
+        for is_producer in roles(k, producer_registers=24):
             if not is_producer:
                 self.consume(k, ring, channel_tile, share)
             elif self.is_planar:

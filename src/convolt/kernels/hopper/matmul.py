@@ -1,24 +1,18 @@
-"""Matrix product on Hopper, straight from operands in any dense layout.
-
-producer:   for each tile, for each 64 of the sum: copy a slab of a and a slab of b into the ring
-consumers:  for each tile: multiply the slabs as they land, each consumer its own rows; then store
-"""
+"""Matrix product on Hopper, straight from operands in any dense layout."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from convolt.kernels.access import plain_strides
 from convolt.kernels.formula import Sink, Source
 from convolt.kernels.hopper.output import Pair, SquareOutput
-from convolt.kernels.hopper.ring import CONSUMERS, THREADS, WARP, Ring, roles
+from convolt.kernels.hopper.pipeline import Pipeline, StreamTiling
 from convolt.kernels.spec import KernelSpec
-from convolt.lang import Kernel, MatrixUnit
-from convolt.lang.hopper import DEPTH, ROW, ROWS, WARPGROUP, SharedMatrix, Sums, TensorMap, sums_layout
-from convolt.scalar.index import Int, Shape, ceil_div, minimum, product
-
-_TILE_ROWS = CONSUMERS * ROWS
+from convolt.lang import Kernel, MatrixUnit, Value
+from convolt.lang.hopper import ROW, WARPGROUP, TensorMap, sums_layout
+from convolt.scalar.index import Int, Shape, ceil_div
 
 
 @dataclass(frozen=True)
@@ -48,11 +42,6 @@ class Factor:
         corners = [(row + i, depth) for i in range(0, self.rows, ROW)] if self.is_transposed else [(depth, row)]
         return [(self.map, (*corner, *(batch[axis] for axis in self.batch_axes))) for corner in corners]
 
-    def part(self, ring: Ring, slab: Int, row: Int, step: int) -> SharedMatrix:
-        """One step of the sum within the slab that starts at `slab`, from `row` on."""
-        start = slab + row * ROW + step * DEPTH * (ROW if self.is_transposed else 1)
-        return SharedMatrix(ring.memory, start, self.is_transposed, ROW * ROW * self.is_transposed)
-
 
 @dataclass(frozen=True)
 class HopperMatMul(KernelSpec):
@@ -61,63 +50,40 @@ class HopperMatMul(KernelSpec):
     depth: Int
     out: Sink
     unit: MatrixUnit
-    multiprocessors: int
-    stages: int
+    tiling: StreamTiling
 
     def run(self, k: Kernel) -> None:
-        slabs = ceil_div(self.depth, ROW)
-        ring = Ring(
-            k, self.a.map.dtype, (self.a.rows + self.b.rows) * ROW, self.stages, 1, CONSUMERS * WARPGROUP // WARP
-        )
-        for is_producer in roles(k):
+        slabs, rank, (rows, columns) = ceil_div(self.depth, ROW), len(self.out.shape), self.tiling.tile
+        pipeline = Pipeline(k, self.tiling, self.a.map.dtype, slabs, (self.a.is_transposed, self.b.is_transposed))
+        for is_producer in pipeline.roles():
             if is_producer:
-                with k.when(k.thread % WARPGROUP < 1):
-                    for turn, (*batch, top, left) in self._each_tile(k):
-                        for slab in k.loop(slabs):
-                            boxes = self.a.boxes(batch, top, slab * ROW) + self.b.boxes(batch, left, slab * ROW)
-                            ring.fill(turn * slabs + slab, boxes)
+                for turn, (*batch, row, column) in pipeline.each_tile(self.tiles):
+                    for slab in k.loop(slabs):
+                        a = self.a.boxes(batch, row * rows, slab * ROW)
+                        pipeline.fill(turn, slab, a + self.b.boxes(batch, column * columns, slab * ROW))
             else:
-                sums, rank = Sums(k, self.b.rows), len(self.out.shape)
-                out = SquareOutput(k, self.out, axes=(rank - 1, rank - 2))
-                for turn, corner in self._each_tile(k):
-                    self.multiply(k, ring, sums, turn * slabs, slabs)
-                    self.store_tile(k, out, sums, corner, turn)
+                out, (top,) = SquareOutput(k, self.out, axes=(rank - 1, rank - 2)), pipeline.tops
+                for turn, (*batch, row, column) in pipeline.each_tile(self.tiles):
+                    (sums,) = pipeline.multiply(turn)
+                    self.store(k, out, sums, (*batch, row * rows + top, column * columns), turn)
                 out.close()
 
-    def multiply(self, k: Kernel, ring: Ring, sums: Sums, first: Int, slabs: Int) -> None:
-        """One group of products is always in flight, so a slab is released one turn late."""
-        is_leader = k.thread % WARP < 1
-        for slab in k.loop(slabs):
-            ring.acquire(first + slab)
-            start = ring.start(first + slab)
-            with sums.group():
-                for step in range(ROW // DEPTH):
-                    a = self.a.part(ring, start, k.thread // WARPGROUP * ROWS, step)
-                    b = self.b.part(ring, start + self.a.rows * ROW, 0, step)
-                    sums.add_product(a, b, is_first=(slab < 1) & (step == 0))
-            sums.wait(pending=1)
-            with k.when(is_leader & (slab > 0)):
-                ring.release(first + slab - 1)
-        sums.wait()
-        with k.when(is_leader):
-            ring.release(first + slabs - 1)
-
-    def store_tile(self, k: Kernel, out: SquareOutput, sums: Sums, corner: Shape, turn: Int) -> None:
-        (*batch, top, left), layout, squares = corner, sums_layout(ROW), self.b.rows // ROW
+    def store(self, k: Kernel, out: SquareOutput, sums: Value, corner: Shape, turn: Int) -> None:
+        (*others, left), layout, squares = corner, sums_layout(ROW), self.b.rows // ROW
         for square in range(squares):
-            held = sums.value[square * layout.elements :]
+            held = sums[square * layout.elements :]
             pairs = (
                 Pair(*layout.place(k.thread % WARPGROUP, i), held[i : i + 2]) for i in range(0, layout.elements, 2)
             )
-            out.store((*batch, top + k.thread // WARPGROUP * ROWS, left + square * ROW), pairs, turn * squares + square)
+            out.store((*others, left + square * ROW), pairs, turn * squares + square)
 
     @property
     def grid(self) -> Shape:
-        return (minimum(product(self.tiles), self.multiprocessors),)
+        return self.tiling.grid(self.tiles)
 
     @property
     def threads(self) -> int:
-        return THREADS
+        return self.tiling.threads
 
     @property
     def matrix_unit(self) -> MatrixUnit:
@@ -126,10 +92,4 @@ class HopperMatMul(KernelSpec):
     @property
     def tiles(self) -> Shape:
         *batch, rows, columns = self.out.shape
-        return (*batch, ceil_div(rows, _TILE_ROWS), ceil_div(columns, self.b.rows))
-
-    def _each_tile(self, k: Kernel) -> Iterator[tuple[Int, Shape]]:
-        (workgroup,) = k.workgroup(self.grid)
-        for turn in k.loop(ceil_div(product(self.tiles) - workgroup, self.multiprocessors)):
-            *batch, row, column = k.unravel(turn * self.multiprocessors + workgroup, self.tiles)
-            yield turn, (*batch, row * _TILE_ROWS, column * self.b.rows)
+        return (*batch, *map(ceil_div, (rows, columns), self.tiling.tile))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from convolt.lang import Kernel
-from convolt.lang.hopper import WARPGROUP, Signals, TensorMap, set_registers
+from convolt.lang.hopper import REGISTERS, WARPGROUP, Signals, TensorMap, set_registers
 from convolt.scalar.dtypes import DType
 from convolt.scalar.index import Int, round_up
 
@@ -13,7 +13,6 @@ THREADS = (CONSUMERS + 1) * WARPGROUP
 WARP = 32
 
 _SWIZZLE_BYTES = 1024
-_CONSUMER_REGISTERS, _PRODUCER_REGISTERS = 240, 24  # in each thread; a multiprocessor has 65,536
 
 
 class Ring:
@@ -50,9 +49,11 @@ class Ring:
         self._empty.arrive(item % self._length)
 
 
-def roles(k: Kernel) -> Iterator[bool]:
-    """A branch on whether this is the producer, which gives up its registers to the consumers."""
+def roles(k: Kernel, producer_registers: int) -> Iterator[bool]:
+    """A branch on whether this is the producer. If that is a whole warpgroup, it gives the others its spare registers."""
+    share = REGISTERS // THREADS // 8 * 8
     k.barrier()
     for is_consumer in k.cases(k.thread < CONSUMERS * WARPGROUP):
-        set_registers(k, _CONSUMER_REGISTERS if is_consumer else _PRODUCER_REGISTERS)
+        if k.threads == THREADS:
+            set_registers(k, share + (share - producer_registers) // CONSUMERS if is_consumer else producer_registers)
         yield not is_consumer

@@ -1,0 +1,119 @@
+"""Any dense convolution on Hopper, as a product of [pixel, tap and channel] with the weights.
+
+The copy engine gathers the windows, padding included, so a tile is any run of pixels in the batch. The output channels
+are dealt so that a thread ends with whole vectors, which it stores itself: any epilogue fits.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from dataclasses import dataclass, replace
+
+from convolt.graph.primitives import Window, positions
+from convolt.kernels.access import plain_strides
+from convolt.kernels.conv.dealing import Dealing
+from convolt.kernels.conv.problem import WEIGHTS_SLOT, ConvProblem, ConvSpec, Packing, Pixel
+from convolt.kernels.hopper.pipeline import Pipeline, StreamTiling
+from convolt.lang import Kernel, MatrixUnit, Value
+from convolt.lang.hopper import ROW, WARPGROUP, PatchMap, TensorMap, sums_layout
+from convolt.scalar.index import Int, Shape, ceil_div, equal, product, round_up
+
+#: The output channels in which each thread has one vector for each of its pixels. A tile is a multiple of it.
+RUN = 32
+_DEALING = Dealing(sums_layout(RUN), 1)
+_MAX_REACH, _MAX_STRIDE = 127, 8  # of a 2-D `PatchMap`
+
+
+def pixel_map(problem: ConvProblem) -> tuple[TensorMap, Int] | None:
+    """If the copy engine can gather the input: how, for one pixel, and the condition on the sizes."""
+    if problem.groups != 1 or not (plain := plain_strides(problem.x)):
+        return None
+    (operand, strides), shape, channels = plain, problem.x.shape, problem.channel_axis
+    axes = [axis for axis in reversed(range(len(shape))) if axis != channels and shape[axis] != 1]
+    is_matrix = all(strides[b] == strides[a] * shape[a] for a, b in itertools.pairwise(axes))
+    if axes and is_matrix and set(problem.windows) == {Window()}:
+        sizes, pitches = (problem.inputs, problem.pixels), (strides[channels], strides[axes[0]])
+        map = TensorMap.over(operand.slot, operand.dtype, sizes, pitches, (0, 1), (ROW, 1), True)
+        is_whole = product(equal(n, problem.out.shape[axis]) for axis, n in enumerate(shape) if axis != channels)
+        return (map, is_whole) if map else None  # it is not whole if the far ends are padded
+    windows = problem.windows[:0:-1]
+    if (len(shape), channels) != (4, 1) or any(
+        max(w.reach, abs(w.before)) > _MAX_REACH or w.stride > _MAX_STRIDE for w in windows
+    ):
+        return None
+    if shape[0] == 1:  # then the batch has no stride of its own
+        strides = (strides[2] * shape[2], *strides[1:])
+    if not (map := TensorMap.over(operand.slot, operand.dtype, shape, strides, (1, 3, 2, 0), (ROW, 1), True)):
+        return None
+    last = tuple(w.source(n - 1, 0) for w, n in zip(windows, problem.size[:0:-1], strict=True))
+    is_near = product((i - n >= -_MAX_REACH) & (i - n < _MAX_REACH) for i, n in zip(last, shape[:1:-1], strict=True))
+    first, steps = tuple(-w.before for w in windows), tuple(w.stride for w in windows)
+    return PatchMap(**vars(map), first=first, last=last, steps=steps), is_near
+
+
+@dataclass(frozen=True)
+class StreamedConv(ConvSpec):
+    map: TensorMap
+    unit: MatrixUnit
+    tiling: StreamTiling
+
+    def run(self, k: Kernel) -> None:
+        pipeline = Pipeline(k, self.tiling, self.map.dtype, math.prod(self.slabs))
+        for is_producer in pipeline.roles():
+            for turn, tile in pipeline.each_tile(self.tiles):
+                pixel, channel = (number * size for number, size in zip(tile, self.tiling.tile, strict=True))
+                if is_producer:
+                    self.fetch(k, pipeline, turn, pixel, channel)
+                else:
+                    for top, sums in zip(pipeline.tops, pipeline.multiply(turn), strict=True):
+                        self.store(k, sums, pixel + top, channel)
+
+    def fetch(self, k: Kernel, pipeline: Pipeline, turn: Int, pixel: Int, channel: Int) -> None:
+        """The weights of a last tile that overhangs run on into the next slab's, and their sums are dropped."""
+        (pixels, channels), windows, rows = self.tiling.tile, self.problem.windows[:0:-1], self._packed_rows
+        a, slabs = replace(self.map, box=(ROW, pixels)), math.prod(self.slabs)
+        b = TensorMap(WEIGHTS_SLOT, a.dtype, (ROW, slabs * rows), (ROW,), (ROW, channels), True)
+        first = Pixel(k, self.problem, 0, pixel)
+        corner = [*(w.source(i, 0) for w, i in zip(windows, first.place[::-1], strict=False)), first.item]
+        for slab in k.loop(slabs):
+            *taps, chunk = k.unravel(slab, self.slabs)
+            offsets = [tap * w.dilation for w, tap in zip(windows, taps[::-1], strict=False)]
+            place = (*corner, *offsets) if isinstance(a, PatchMap) else (pixel,)
+            pipeline.fill(turn, slab, [(a, (chunk * ROW, *place)), (b, (0, slab * rows + channel))])
+
+    def store(self, k: Kernel, sums: Value, first_pixel: Int, first_channel: Int) -> None:
+        thread, held = k.thread % WARPGROUP, _DEALING.layout.elements
+        pixels = {row: Pixel(k, self.problem, 0, first_pixel + row) for row, _ in _DEALING.places(thread)}
+        for row, channel, vector in _DEALING.collect(thread, [sums[i : i + held] for i in range(0, len(sums), held)]):
+            pixels[row].store(first_channel + channel, vector)
+
+    @property
+    def slabs(self) -> tuple[int, ...]:
+        return *self.problem.taps, ceil_div(self.problem.inputs, ROW)
+
+    @property
+    def tiles(self) -> Shape:
+        return tuple(map(ceil_div, (self.problem.pixels, self.problem.outputs), self.tiling.tile))
+
+    @property
+    def grid(self) -> Shape:
+        return self.tiling.grid(self.tiles)
+
+    @property
+    def threads(self) -> int:
+        return self.tiling.threads
+
+    @property
+    def matrix_unit(self) -> MatrixUnit:
+        return self.unit
+
+    @property
+    def packing(self) -> Packing:
+        shape = (*self.slabs, self._packed_rows // RUN, RUN, ROW)
+        *taps, chunk, run, row, channel = positions(shape)
+        return Packing(self.map.dtype, shape, (_DEALING.channel(run, row), chunk * ROW + channel, *taps))
+
+    @property
+    def _packed_rows(self) -> int:
+        return round_up(self.problem.outputs, RUN)
