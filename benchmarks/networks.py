@@ -1,9 +1,10 @@
-"""The benchmark networks, with seeded random weights, written as ONNX and as ncnn files that compute the same."""
+"""The benchmark networks, with seeded random weights, as ONNX, ncnn and PyTorch that compute the same."""
 
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -31,6 +32,32 @@ class Network:
         onnx.save(self._onnx(), stem.with_suffix(".onnx"))
         stem.with_suffix(".param").write_text(self._ncnn())
         stem.with_suffix(".bin").write_bytes(b"".join(layer.ncnn_weights for layer in self.layers))
+
+    def module(self) -> Any:
+        import torch
+
+        network, functional = self, torch.nn.functional
+        steps = {
+            "Conv": lambda x, w, b, pads: functional.conv2d(x, w, b, padding=pads[0]),
+            "ConvTranspose": lambda x, w, b, strides, pads: functional.conv_transpose2d(x, w, b, strides, pads[0]),
+            "LeakyRelu": lambda x, alpha: functional.leaky_relu(x, alpha, inplace=True),
+            "PRelu": lambda x, slopes: functional.prelu(x, slopes.flatten()),
+            "DepthToSpace": lambda x, blocksize, mode: functional.pixel_shuffle(x, blocksize),
+        }
+
+        class Module(torch.nn.Module):
+            def __init__(self) -> None:
+                super().__init__()
+                lists = (torch.nn.ParameterList(map(torch.tensor, layer.weights)) for layer in network.layers)
+                self.weights = torch.nn.ModuleList(lists)
+
+            def forward(self, x: Any) -> Any:
+                y = x
+                for layer, weights in zip(network.layers, self.weights, strict=True):
+                    y = steps[layer.onnx_type](y, *weights, **layer.attributes)
+                return y + functional.interpolate(x, scale_factor=2.0) if network.adds_input else y
+
+        return Module().requires_grad_(False).eval()
 
     def _onnx(self) -> onnx.ModelProto:
         nodes, weights, last = [], {}, "x"

@@ -99,7 +99,7 @@ def test_layers_that_are_alike_share_a_kernel(device):
     y = x = placeholder((1, 8, open_size(0), open_size(1)))
     for seed in range(6):
         y = elementwise("relu", conv(y, small_constant(np.random.default_rng(seed), 8, 8, 3, 3)))
-    kernels = Runner(Graph({"x": x}, {"y": y}), device).kernels({"x": np.zeros((1, 8, 20, 20))})
+    kernels = Runner(Graph({"x": x}, {"y": y}), device).kernels({"x": np.zeros((1, 8, 1000, 1000))})
     assert len(kernels) == 6 and len(set(kernels[1:-1])) == 1
 
 

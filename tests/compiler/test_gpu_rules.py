@@ -29,11 +29,11 @@ GPUS = {
     ("inputs", "outputs", "taps", "stride"),
     [(3, 64, 3, 1), (64, 64, 3, 1), (128, 3, 3, 1), (32, 200, 11, 4), (8, 8, 16, 15)],
 )
-def test_every_tile_class_fits_and_packs_its_weights_alike(name, inputs, outputs, taps, stride):
+def test_every_tile_class_fits_and_shares_its_weights_with_those_of_its_schedule(name, inputs, outputs, taps, stride):
     gpu, x = GPUS[name], placeholder((1, inputs, open_size(0), open_size(1)))
     y = conv(x, constant(np.ones((outputs, inputs, taps, taps), "f4")), stride=(stride, stride))
     launches = compile_graph(Graph({"x": x}, {"y": y}), gpu, Limits(4, 31, 1 << 27, 1 << 31, 1 << 30), "fp16").launches
-    assert len({launch.kernel.packing for launch in launches}) == 1
+    assert len({launch.kernel.packing for launch in launches}) == len({type(launch.kernel) for launch in launches})
     for launch in launches:
         function = launch.kernel.trace(len(launch.parameters))
         assert function.threads <= gpu.max_threads and sum(each.nbytes for each in function.shared) <= gpu.shared_bytes

@@ -1,6 +1,5 @@
 """Convolution against its definition. Inputs are small integers, so every direct algorithm must be exact."""
 
-
 import numpy as np
 import pytest
 

@@ -102,7 +102,8 @@ def test_winograd_is_within_1e_5(gpu, tiling, inputs, outputs, groups, force):
 )
 def test_streamed_convolution_is_exact(cuda, problem, tile, occupancy, monkeypatch):
     def choose(rules, *layer):
-        return rules.streamed(*layer, tile, occupancy) + GpuRules.conv(rules, *layer)
+        wanted = [each for each in rules.streamed(*layer, [occupancy]) if each.kernel.tiling.tile == tile]
+        return wanted + GpuRules.conv(rules, *layer)
 
     monkeypatch.setattr(HopperRules, "conv", choose)
     graph, arrays = sandwich(*problem)

@@ -110,3 +110,13 @@ def test_bfloat16_passes_through_dlpack():
 def test_an_array_that_cannot_be_shared_says_so(image_gpu):
     with pytest.raises(BufferError, match=r"\.numpy\(\) copies it"):
         convolt.to_device(BASE, image_gpu.info.id).__dlpack__()
+
+
+def test_an_array_that_is_collected_in_a_cycle_leaves_the_pool_sound(device):
+    x = np.arange(9999, dtype="f4")
+    cycle = [convolt.to_device(x, device.info.id)]
+    cycle[0].numpy()
+    cycle.append(cycle)
+    del cycle
+    gc.collect()
+    assert np.array_equal(convolt.to_device(x, device.info.id).numpy(), x)

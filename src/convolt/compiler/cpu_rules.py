@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from convolt.backends.device import Processor
 from convolt.compiler.rules import Arithmetic, Choice, Rules
-from convolt.compiler.vectors import channel_lanes, depthwise_kernel, reduce_tiling, vector_tile
+from convolt.compiler.vectors import channel_lanes, depthwise_kernel, even_share, reduce_tiling, vector_tile
 from convolt.kernels.conv.cpu_direct import CpuConv
 from convolt.kernels.conv.cpu_winograd import CpuWinograd
 from convolt.kernels.conv.matmul_problem import MatMulProblem
@@ -85,23 +85,18 @@ class CpuRules(Rules):
 
     def _outer_product(self, problem: ConvProblem, dtype: DType) -> OuterProduct:
         lanes = self.processor.lanes
-        vectors = _even_share(ceil_div(problem.outputs, lanes), self.processor.registers // 8)
-        return OuterProduct(dtype, self._pixels(vectors), vectors, lanes, _even_share(problem.inputs, 8))
+        vectors = even_share(ceil_div(problem.outputs, lanes), self.processor.registers // 8)
+        return OuterProduct(dtype, self._pixels(vectors), vectors, lanes, even_share(problem.inputs, 8))
 
     def _inner_product(self, problem: ConvProblem, dtype: DType) -> InnerProduct:
-        lanes, vectors = self.processor.lanes, _even_share(problem.outputs, self.processor.registers // 8 + 1)
+        lanes, vectors = self.processor.lanes, even_share(problem.outputs, self.processor.registers // 8 + 1)
         return InnerProduct(
-            dtype, self._pixels(vectors), vectors, lanes, _even_share(ceil_div(problem.inputs, lanes), 2)
+            dtype, self._pixels(vectors), vectors, lanes, even_share(ceil_div(problem.inputs, lanes), 2)
         )
 
     def _pixels(self, vectors: int) -> int:
         """As many as the registers hold beside a row of weights and one input."""
         return min((self.processor.registers - vectors - 1) // vectors, 12 // min(vectors, 2))
-
-
-def _even_share(total: int, most: int) -> int:
-    """The size of the fewest equal parts, of at most `most`, that cover `total`."""
-    return ceil_div(total, ceil_div(total, most))
 
 
 def _work(problem: ConvProblem, registers: RegisterTile) -> int:

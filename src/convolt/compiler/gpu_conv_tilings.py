@@ -2,11 +2,13 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from convolt.backends.device import Gpu
+from convolt.compiler.estimates import fastest, shortlist
 from convolt.compiler.rules import Arithmetic, Choice
+from convolt.compiler.vectors import even_share
 from convolt.graph.primitives import Window
 from convolt.kernels.access import contiguous_axis
 from convolt.kernels.conv.gpu import GpuConv, GpuTiling
@@ -14,7 +16,7 @@ from convolt.kernels.conv.gpu_gathered import GatheredConv, GatheredTiling
 from convolt.kernels.conv.gpu_winograd import GpuWinograd, WinogradTiling
 from convolt.kernels.conv.matmul_problem import MatMulProblem
 from convolt.kernels.conv.multipliers import VECTOR, FmaMultiplier, MatrixMultiplier, Multiplier
-from convolt.kernels.conv.problem import ConvProblem, ConvSpec
+from convolt.kernels.conv.problem import ConvProblem
 from convolt.kernels.conv.winograd import F2, F4, F6
 from convolt.kernels.layout import is_image
 from convolt.lang.texture import TEXEL
@@ -24,22 +26,26 @@ from convolt.scalar.index import bounds, ceil_div, product, round_up
 _TEAMS, _MAX_ROWS = 4, 8
 _MAX_REACH = 16  # of a window whose halo is staged
 _SHARED_BYTES = 21 << 10  # three workgroups in the 64 KiB that a multiprocessor usually sets aside
+_PRODUCTS = [(1, 1), (2, 1), (2, 2), (4, 1), (2, 3), (4, 2)]  # of a team that gathers
+#: From the fastest to the one that asks least of a GPU.
 _WINOGRAD = [
-    WinogradTiling((F6, F2), (16, 8), (2, 4), 2),
-    WinogradTiling((F6, F2), (16, 8), (2, 4), 1),
-    WinogradTiling((F6, F2), (8, 16), (4, 2), 1),
-    WinogradTiling((F6, F2), (8, 8), (4, 4), 1),
-    WinogradTiling((F6, F2), (8, 8), (2, 4), 1, 2),
-    WinogradTiling((F6, F2), (16, 8), (1, 4), 2),
-    WinogradTiling((F6, F2), (16, 8), (1, 8), 2),
+    WinogradTiling((F6, F4), (16, 4), (1, 8), 4),
     WinogradTiling((F6, F4), (16, 4), (1, 8), 2),
-    WinogradTiling((F4, F2), (8, 8), (4, 4), 2),
-    WinogradTiling((F4, F2), (16, 4), (2, 8), 2),
-    WinogradTiling((F2, F2), (16, 8), (2, 8), 2),
-    WinogradTiling((F2, F2), (16, 8), (2, 4), 2),
-    WinogradTiling((F2, F2), (16, 8), (1, 8), 2),
-    WinogradTiling((F2, F2), (8, 8), (4, 4), 1, 2),
-    WinogradTiling((F2, F2), (8, 8), (2, 4), 1, 4),
+    WinogradTiling((F6, F4), (16, 4), (1, 8), 8),
+    WinogradTiling((F4, F6), (16, 4), (1, 8), 4),
+    WinogradTiling((F6, F4), (20, 4), (1, 8), 3),
+    WinogradTiling((F6, F4), (24, 4), (1, 8), 2),
+    WinogradTiling((F6, F4), (16, 4), (1, 4), 4),
+    WinogradTiling((F6, F4), (8, 8), (1, 4), 2, 2),
+    WinogradTiling((F6, F6), (12, 8), (1, 4), 2),
+    WinogradTiling((F4, F4), (16, 4), (1, 8), 4),
+    WinogradTiling((F6, F2), (16, 8), (1, 8), 2),
+    WinogradTiling((F6, F2), (16, 8), (1, 8), 4),
+    WinogradTiling((F6, F2), (32, 4), (1, 8), 4),
+    WinogradTiling((F6, F2), (16, 4), (1, 8), 4, 2),
+    WinogradTiling((F6, F2), (16, 4), (1, 4), 4),
+    WinogradTiling((F4, F2), (16, 4), (1, 8), 4, 2),
+    WinogradTiling((F2, F2), (16, 4), (1, 8), 2),
     WinogradTiling((F2, F2), (4, 4), (2, 4), 1),
 ]
 
@@ -51,65 +57,84 @@ class ConvTilings:
         if isinstance(problem, MatMulProblem):
             self.problem = replace(problem, width=1)
 
-    def choices(self) -> list[Choice]:
-        """From the one for the largest pictures to the one for the smallest."""
-        gpu, problem, choices = self.gpu, self.problem, list[Choice]()
-        if self._may_transform:
-            fitting = (GpuWinograd(problem, each) for each in _WINOGRAD if self._fits(each))
-            choices += [
-                Choice(each, product(each.grid) >= gpu.multiprocessors) for each in itertools.islice(fitting, 1)
-            ]
-        large = self.staged()
+    def choices(self, rivals: Sequence[Choice] = ()) -> list[Choice]:
+        """From the one for the largest pictures to that for the smallest. `rivals` compete with the gathering ones."""
+        gpu, problem, staged = self.gpu, self.problem, self.staged()
         if is_image(problem.out.operand.layout):
-            return [Choice(large)]
-        (item, _, *tiles, _), (rows, columns, _) = large.grid, large.tiling.tile
-        is_filled = 3 * problem.pixels >= 2 * item * product(tiles) * rows * columns
-        is_deep = problem.inputs >= 512 or not self.unit
-        if is_deep or (any(map(_has_halo, problem.windows)) and problem.inputs >= VECTOR):
-            choices.append(Choice(large, (product(large.grid) >= 2 * gpu.multiprocessors) & is_filled))
-        return choices + self._gathered_choices()
+            return [Choice(staged)]
+        choices = [Choice(each, 2 * product(each.grid) >= gpu.multiprocessors) for each in self._transformed()[:1]]
+        if self._suits_staging and not (rivals and problem.outputs > 32):
+            (items, _, *tiles, _), (rows, columns, _) = staged.grid, staged.tiling.tile
+            is_filled = 3 * problem.pixels >= 2 * items * product(tiles) * rows * columns
+            choices.append(Choice(staged, (product(staged.grid) >= 2 * gpu.multiprocessors) & is_filled))
+        return choices + fastest([*rivals, *map(Choice, self._gathered())], problem.pixels, gpu)
 
-    def alternatives(self) -> Iterator[ConvSpec]:
-        yield self.staged()
-        if self._may_transform:
-            yield from (GpuWinograd(self.problem, each) for each in _WINOGRAD if self._fits(each))
-            return
-        for products, parts in itertools.product([(1, 1), (2, 1), (2, 2), (4, 1), (4, 2), (2, 3)], (1, 2, 4, 8, 16)):
-            for ahead in (2, 4) if products != (4, 2) else (1,):
-                if kernel := self.gathered(products, parts, ahead):
-                    yield kernel
-
-    def gathered(self, products: tuple[int, int], parts: int, ahead: int) -> GatheredConv | None:
-        multiplier = self.multiplier(most_fragments=2)
-        (pixels, _, channels), teams = multiplier.shape, max(_TEAMS // parts, 1)
-        slices = ceil_div(self.problem.outputs, channels)
-        if products[1] > slices or math.prod(products) * pixels * channels > self.gpu.sums * multiplier.threads:
-            return None
-        along = min((n for n in (4, 2, 1) if n <= teams), key=lambda n: round_up(slices, n * products[1]))
-        kernel = GatheredConv(self.problem, GatheredTiling(multiplier, products, (teams // along, along, parts), 1))
-        share = ceil_div(kernel.gathers, parts)
-        kernel = replace(kernel, tiling=replace(kernel.tiling, ahead=ceil_div(share, ceil_div(share, ahead))))
-        is_possible = kernel.threads <= self.gpu.max_threads and kernel.tiling.shared_bytes <= self.gpu.shared_bytes
-        return kernel if is_possible and parts <= kernel.gathers else None
+    def alternatives(self, pixels: int) -> Iterator[Choice]:
+        if self._suits_staging and pixels >= 16 * self.gpu.multiprocessors:
+            yield from map(Choice, self._restaged())
+        if not is_image(self.problem.out.operand.layout):
+            yield from map(Choice, self._transformed())
+            yield from shortlist([*map(Choice, self._gathered())], pixels, self.gpu)
 
     def staged(self) -> GpuConv:
         # Where rows of the window share pixels, a tall tile loads least for each product; elsewhere a square one.
-        is_square = not any(map(_has_halo, self.problem.windows)) and self.gpu.sums >= 128
-        multiplier = self.multiplier(
-            4 if is_square and self.unit and self.problem.outputs % (4 * self.unit.n) == 0 else 2
-        )
-        problem = self.problem
+        problem, unit = self.problem, self.unit
+        is_square = unit and not self._has_halo and self.gpu.sums >= 128 and problem.outputs % (4 * unit.n) == 0
+        multiplier = self.multiplier(4 if is_square else 2)
         if isinstance(problem, MatMulProblem):
             problem = replace(problem, width=multiplier.shape[0])
         return self._fit(problem, self._ideal_tiling(problem, multiplier))
 
-    def _gathered_choices(self) -> list[Choice]:
-        steps = [((2, 2), 1), ((2, 1), 1), ((1, 1), 1), ((1, 1), 2), ((1, 1), 4), ((1, 1), 8), ((1, 1), 16)]
-        *larger, last = filter(
-            None, (self.gathered(products, parts, 2 if products[0] > 1 else 4) for products, parts in steps)
-        )
-        enough = 8 * 32 * self.gpu.multiprocessors
-        return [*(Choice(each, product(each.grid) * each.threads >= enough) for each in larger), Choice(last)]
+    def _restaged(self) -> Iterator[GpuConv]:
+        staged = self.staged()
+        tiling, along, (pixels, depth, channels) = staged.tiling, staged.tiling.teams[2], staged.tiling.multiplier.shape
+        for rows, teams, chunk in itertools.product((2, 4, 6, 8), (2, 4, 8), (depth, 2 * depth, 4 * depth)):
+            if teams >= along and round_up(self.problem.inputs * staged.stack, depth) % chunk == 0:
+                other = replace(
+                    staged, tiling=replace(tiling, rows=rows, teams=(teams // along, 1, along), chunk=chunk)
+                )
+                if self._fits(other.threads, other.shared_bytes, rows * pixels * channels // tiling.multiplier.threads):
+                    yield other
+
+    def _gathered(self) -> Iterator[GatheredConv]:
+        """A workgroup's teams split the sum, and those that are left go side by side along the channels first."""
+        multiplier = self.multiplier(most_fragments=2)
+        (pixels, _, channels), problem = multiplier.shape, self.problem
+        slices = ceil_div(problem.outputs, channels)
+        gathers = GatheredConv(problem, GatheredTiling(multiplier, (1, 1), (1, 1, 1), 1)).gathers
+        for (rows, columns), parts, most_ahead in itertools.product(_PRODUCTS, (1, 2, 4, 8, 16), (2, 4)):
+            if columns > slices or parts > gathers:
+                continue
+            teams, share = (
+                max(min(_TEAMS, self.gpu.max_threads // multiplier.threads) // parts, 1),
+                ceil_div(gathers, parts),
+            )
+            along = min((n for n in (4, 2, 1) if n <= teams), key=lambda n: round_up(slices, n * columns))
+            sums = rows * columns * pixels * channels // multiplier.threads
+            ahead = even_share(share, max(1, min(most_ahead, 3 * self.gpu.sums // (2 * sums), self.gpu.sums // 16)))
+            kernel = GatheredConv(
+                problem, GatheredTiling(multiplier, (rows, columns), (teams // along, along, parts), ahead)
+            )
+            if (rows, columns, parts) == (1, 1, 1) or self._fits(kernel.threads, kernel.tiling.shared_bytes, sums):
+                yield kernel
+
+    def _transformed(self) -> list[GpuWinograd]:
+        """Those that waste the fewest output channels come first."""
+        tilings = [
+            t for t in _WINOGRAD if self._may_transform and self._fits(t.threads, t.shared_bytes, math.prod(t.share))
+        ]
+        tilings.sort(key=lambda tiling: round_up(self.problem.outputs, tiling.block[1]) * 2 // self.problem.outputs)
+        return [GpuWinograd(self.problem, tiling) for tiling in tilings]
+
+    @property
+    def _has_halo(self) -> bool:
+        return any(map(_has_halo, self.problem.windows))
+
+    @property
+    def _suits_staging(self) -> bool:
+        """Shared memory pays where windows overlap, or where many teams use each pixel for long."""
+        problem = self.problem
+        return self._has_halo or not self.unit or (problem.inputs >= 256 and problem.outputs >= 128)
 
     @property
     def _may_transform(self) -> bool:
@@ -117,10 +142,8 @@ class ConvTilings:
         is_plain = not self.unit and arithmetic.may_transform and arithmetic.sums is DType.F32 and problem.is_plain_3x3
         return is_plain and problem.inputs >= 16 and problem.outputs >= 12
 
-    def _fits(self, tiling: WinogradTiling) -> bool:
-        gpu = self.gpu
-        has_room = tiling.threads <= gpu.max_threads and tiling.shared_bytes <= gpu.shared_bytes
-        return has_room and math.prod(tiling.share) <= gpu.sums
+    def _fits(self, threads: int, shared_bytes: int, sums: int) -> bool:
+        return threads <= self.gpu.max_threads and shared_bytes <= self.gpu.shared_bytes and sums <= self.gpu.sums
 
     def multiplier(self, most_fragments: int) -> Multiplier:
         problem, arithmetic = self.problem, self.arithmetic
@@ -140,18 +163,22 @@ class ConvTilings:
         along = min((n for n in (4, 2, 1) if n <= teams), key=lambda n: round_up(problem.outputs, n * channels))
         rows = max(1, min(_MAX_ROWS, self.gpu.sums * multiplier.threads // (pixels * channels)))
         if (
-            multiplier.unit and along < teams and any(map(_has_halo, problem.windows))
+            multiplier.unit and along < teams and self._has_halo
         ):  # stacked teams stage a taller halo, which needs registers too
             rows = max(1, rows * 3 // 4 if channels > multiplier.unit.n else rows // 2)
         height = bounds(problem.size[1])[1]
         rows = min(rows, height)
         down = min(teams // along, ceil_div(height, rows))
-        halos = list(map(_has_halo, problem.windows[1:]))
+        row = problem.inputs * problem.windows[2].size
+        stacks_taps = multiplier.unit is not None and problem.inputs < min(row, VECTOR) and row <= 2 * depth
+        halos = _has_halo(problem.windows[1]), _has_halo(problem.windows[2]) and not stacks_taps
         steps = (2 if multiplier.unit else 1) * (1 if any(halos) else 2)  # between two barriers
-        chunk = depth * math.gcd(steps, ceil_div(problem.inputs, depth))
-        is_unrolled = multiplier.unit is not None and self.gpu.sums >= 64 and problem.windows[2].size <= 3
+        chunk = depth * math.gcd(steps, ceil_div(row if stacks_taps else problem.inputs, depth))
+        is_unrolled = (
+            multiplier.unit is not None and self.gpu.sums >= 64 and (problem.windows[2].size <= 3 or stacks_taps)
+        )
         is_channels_last = contiguous_axis(problem.x, chunk) == problem.channel_axis
-        return GpuTiling(multiplier, rows, (down, 1, along), chunk, (halos[0], halos[1]), is_unrolled, is_channels_last)
+        return GpuTiling(multiplier, rows, (down, 1, along), chunk, halos, is_unrolled, is_channels_last, stacks_taps)
 
     def _fit(self, problem: ConvProblem, tiling: GpuTiling) -> GpuConv:
         """Shrink a tile until its halo leaves room in shared memory for other workgroups to hide its waits."""

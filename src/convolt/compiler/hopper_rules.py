@@ -2,12 +2,13 @@
 
 import itertools
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
+from convolt.compiler.estimates import shortlist
+from convolt.compiler.gpu_conv_tilings import ConvTilings
 from convolt.compiler.gpu_rules import GpuRules
 from convolt.compiler.rules import Arithmetic, Choice
-from convolt.kernels.conv.matmul_problem import MatMulProblem
 from convolt.kernels.conv.multipliers import VECTOR
 from convolt.kernels.conv.problem import ConvProblem, ConvSpec
 from convolt.kernels.formula import Sink, Source
@@ -20,9 +21,10 @@ from convolt.kernels.hopper.streamed_conv import RUN, StreamedConv, pixel_map
 from convolt.kernels.layout import Blocked, Layout
 from convolt.kernels.spec import KernelSpec
 from convolt.lang.hopper import ROW, ROWS
-from convolt.scalar.index import ceil_div, known, product, round_up
+from convolt.scalar.index import Int, ceil_div, known, product, round_up, substitute
 
 _RING_BYTES = 224 << 10  # of a multiprocessor's 228 KiB; the rest is for signals and the driver
+_MOST_SUMS = 128 * 256  # on a multiprocessor
 _ROWS_TO_PAY_FOR_WEIGHTS = 8  # of a strip, for each multiprocessor
 
 
@@ -33,25 +35,19 @@ class HopperRules(GpuRules):
         return Blocked(round_up(channels, VECTOR)) if channels >= 2 * VECTOR else super().layout(channels)
 
     def conv(self, problem: ConvProblem, arithmetic: Arithmetic) -> list[Choice]:
-        choices = self._resident(problem, arithmetic)
-        if problem.inputs >= ROW and problem.outputs >= ROW:
-            for tile in [(128, 256), (256, 128), (128, 128), (128, 64)]:
-                if 4 * problem.outputs >= 3 * round_up(problem.outputs, tile[1]) or tile[1] == 64:
-                    for each in self.streamed(problem, arithmetic, tile, 1 if tile[0] * tile[1] > 128 * 128 else 2):
-                        assert isinstance(each.kernel, StreamedConv)
-                        is_large = 4 * product(each.kernel.tiles) >= 3 * self.gpu.multiprocessors
-                        choices.append(Choice(each.kernel, each.condition & is_large))
-        return choices + super().conv(problem, arithmetic)
+        tilings = ConvTilings(self.gpu, problem, arithmetic)
+        return self._resident(problem, arithmetic) + tilings.choices(self.streamed(tilings.problem, arithmetic))
 
-    def alternatives(self, kernel: KernelSpec, arithmetic: Arithmetic | None) -> Iterator[KernelSpec]:
-        yield from super().alternatives(kernel, arithmetic)
+    def alternatives(
+        self, kernel: KernelSpec, arithmetic: Arithmetic | None, sizes: Mapping[str, Int]
+    ) -> Iterator[Choice]:
+        yield from super().alternatives(kernel, arithmetic, sizes)
         if isinstance(kernel, ConvSpec) and arithmetic:
-            problem = kernel.problem
-            yield from (each.kernel for each in self._resident(problem, arithmetic))
-            for tile in itertools.product((128, 256), (32, 64, 96, 128, 192, 256)):
-                if 4 * round_up(problem.outputs, RUN) >= 3 * round_up(problem.outputs, tile[1]):
-                    for occupancy in range(1, 1 + min(2, 128 * 256 // math.prod(tile))):
-                        yield from (each.kernel for each in self.streamed(problem, arithmetic, tile, occupancy))
+            problem = ConvTilings(self.gpu, kernel.problem, arithmetic).problem
+            yield from (Choice(each.kernel) for each in self._resident(problem, arithmetic))
+            yield from shortlist(
+                self.streamed(problem, arithmetic, (1, 2)), substitute(problem.pixels, sizes), self.gpu
+            )
 
     def _resident(self, problem: ConvProblem, arithmetic: Arithmetic) -> list[Choice]:
         """Weights that fit into registers stay there."""
@@ -67,15 +63,20 @@ class HopperRules(GpuRules):
         fills_strips = (3 * width >= 2 * STRIP * strips) & (height >= 4 * TAPS)
         return [Choice(HopperConv(problem, map, unit, self.gpu.multiprocessors), is_large & fills_strips)]
 
-    def streamed(
-        self, problem: ConvProblem, arithmetic: Arithmetic, tile: tuple[int, int], occupancy: int
-    ) -> list[Choice]:
-        if isinstance(problem, MatMulProblem):
-            problem = replace(problem, width=1)
+    def streamed(self, problem: ConvProblem, arithmetic: Arithmetic, occupancies: Sequence[int] = ()) -> list[Choice]:
+        """In every tile. By default, two workgroups share a multiprocessor if they can and the sum is short."""
         unit, found = self.gpu.matrix_unit(arithmetic.factors), pixel_map(problem)
         if not (unit and found and found[0].dtype is unit.factors):
             return []
-        return [Choice(StreamedConv(problem, found[0], unit, self._tiling(tile, occupancy, _RING_BYTES)), found[1])]
+        is_short = math.prod(problem.taps) * problem.inputs <= 16 * ROW
+        choices = []
+        for tile in itertools.product((2 * ROWS, 4 * ROWS), (32, 64, 96, 128, 192, 256)):
+            most = min(2, _MOST_SUMS // math.prod(tile))
+            for occupancy in occupancies or [most if is_short else 1]:
+                if 0 < occupancy <= most and tile[1] < 2 * round_up(problem.outputs, RUN):
+                    kernel = StreamedConv(problem, found[0], unit, self._tiling(tile, occupancy, _RING_BYTES))
+                    choices.append(Choice(kernel, found[1]))
+        return choices
 
     def _tiling(self, tile: tuple[int, int], occupancy: int, nbytes: int) -> StreamTiling:
         stages = min(8, (nbytes // occupancy - 2048 * (occupancy - 1)) // (sum(tile) * ROW * 2))

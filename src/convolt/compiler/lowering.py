@@ -17,6 +17,7 @@ from convolt.compiler.packing import pack_conv_weights, pack_matrices
 from convolt.compiler.program import Launch, Port, Precision, Program, Storage
 from convolt.compiler.rules import Arithmetic, Choice, Rules
 from convolt.compiler.traits import find_traits
+from convolt.compiler.tuned import Winner, task_of
 from convolt.errors import DeviceError
 from convolt.graph.core import Graph, Tensor
 from convolt.graph.movement import broadcast, transpose
@@ -41,19 +42,33 @@ def compile_graph(
     precision: Precision | None,
     layouts: Mapping[str, Layout] = {},
     sums: DType | None = None,
+    winners: Sequence[Winner] = (),
 ) -> Program:
     """With no `precision`, each tensor keeps its own type and every algorithm is direct, as operators need.
 
     Inputs and outputs are row-major unless `layouts` names them. `sums` may allow narrower sums of products.
     """
-    rules = (HopperRules if machine.is_hopper else GpuRules)(machine) if isinstance(machine, Gpu) else CpuRules(machine)
-    return _Lowering(fold_factors(graph) if precision else graph, rules, limits, precision, sums).program(layouts)
+    graph = fold_factors(graph) if precision else graph
+    return _Lowering(graph, rules_for(machine), limits, precision, sums, winners).program(layouts)
+
+
+def rules_for(machine: Machine) -> Rules:
+    return (HopperRules if machine.is_hopper else GpuRules)(machine) if isinstance(machine, Gpu) else CpuRules(machine)
 
 
 class _Lowering:
     def __init__(
-        self, graph: Graph, rules: Rules, limits: Limits, precision: Precision | None, sums: DType | None
+        self,
+        graph: Graph,
+        rules: Rules,
+        limits: Limits,
+        precision: Precision | None,
+        sums: DType | None,
+        winners: Sequence[Winner],
     ) -> None:
+        self._winners: dict[str, list[Choice]] = {}
+        for winner in winners:
+            self._winners.setdefault(winner.task, []).append(winner.choice)
         self._graph, self._rules, self._limits, self._precision, self._sums = graph, rules, limits, precision, sums
         self._traits = find_traits(graph)
         self._homes: dict[Tensor, Home] = {}
@@ -125,7 +140,8 @@ class _Lowering:
         (x, weights), operands = anchor.inputs, Operands(self._find_home, reserved=1)
         outputs, inputs, *taps = known(weights.shape)
         arithmetic = self._arithmetic(x, weights, may_transform=weights.value is not None)
-        source, sink = operands.source(x, flag=self._watch(x, arithmetic.factors)), self._sink(operands, group, home)
+        source = operands.source(x, flag=self._watch(x, arithmetic.factors))
+        sink = self._sink(operands, group, home, arithmetic)
         problem = ConvProblem(source, sink, _three_windows(op), op.groups, inputs, outputs // op.groups)
         label = f"conv {'x'.join(map(str, taps))} {inputs * op.groups}>{outputs}"
         flops = 2 * product(anchor.shape) * inputs * math.prod(taps)
@@ -163,11 +179,9 @@ class _Lowering:
             return
 
         operands, is_shared = Operands(self._find_home, reserved=1), product(b.shape[:-2]) == 1
-        source, sink, b = (
-            operands.source(a, flag=self._watch(a, arithmetic.factors)),
-            self._sink(operands, group, home),
-            b if is_shared else broadcast(b, (*batch, depth, columns)),
-        )
+        source = operands.source(a, flag=self._watch(a, arithmetic.factors))
+        sink = self._sink(operands, group, home, arithmetic)
+        b = b if is_shared else broadcast(b, (*batch, depth, columns))
         groups = 1 if is_shared else product(sink.shape[:-2])
         problem = MatMulProblem(source, sink, (Window(), Window(), Window()), groups, depth, columns)
         self._launch_packed(
@@ -177,7 +191,7 @@ class _Lowering:
     def _launch_each(
         self, label: str, choices: Sequence[Choice], operands: Operands, flops: Int, condition: Int = 1
     ) -> None:
-        for kernel, applies in operands.exclusive(choices):
+        for kernel, applies in operands.exclusive(self._with_winners(choices)):
             self._launch(label, kernel, condition * applies, operands, [], flops)
 
     def _launch_packed(
@@ -191,13 +205,18 @@ class _Lowering:
     ) -> None:
         """Tile classes that want their weights in the same order share them."""
         classes: dict[Packing, list[tuple[ConvSpec, Int]]] = {}
-        for kernel, applies in operands.exclusive(self._rules.conv(problem, arithmetic)):
+        for kernel, applies in operands.exclusive(
+            self._with_winners(self._rules.conv(problem, arithmetic), arithmetic)
+        ):
             assert isinstance(kernel, ConvSpec)
             classes.setdefault(kernel.packing, []).append((kernel, applies))
         for alike in classes.values():
             weights = self._store(pack(alike[0][0]), sum(applies for _, applies in alike))
             for kernel, applies in alike:
                 self._launch(label, kernel, applies, operands, [weights.buffer], flops, arithmetic)
+
+    def _with_winners(self, choices: Sequence[Choice], arithmetic: Arithmetic | None = None) -> list[Choice]:
+        return [*(self._winners.get(task_of(choices[0].kernel, arithmetic), ()) if self._winners else ()), *choices]
 
     def _launch(
         self,
@@ -214,8 +233,9 @@ class _Lowering:
         buffers = (*reserved, *operands.buffers)
         self._launches.append(Launch(label, kernel, condition, buffers, tuple(operands.parameters), flops, arithmetic))
 
-    def _sink(self, operands: Operands, group: Group, home: Home) -> Sink:
-        return operands.sink(group, home, self._watch(group.result, home.dtype))
+    def _sink(self, operands: Operands, group: Group, home: Home, arithmetic: Arithmetic | None = None) -> Sink:
+        sums_flag = self._watch(group.members[0], arithmetic.sums) if arithmetic else None
+        return operands.sink(group, home, self._watch(group.result, home.dtype), sums_flag)
 
     def _watch(self, tensor: Tensor, dtype: DType) -> int | None:
         """The flag for overflow, if it is our choice and not the model's that `tensor` becomes fp16."""

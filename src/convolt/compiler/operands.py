@@ -59,10 +59,15 @@ class Operands:
             if applies != 0:
                 yield choice.kernel, applies
 
-    def sink(self, group: Group, home: Home, flag: int | None = None) -> Sink:
+    def sink(self, group: Group, home: Home, flag: int | None = None, sums_flag: int | None = None) -> Sink:
+        """With the buffer `sums_flag`, sums that are not finite are reported there, before the epilogue can hide it."""
         first, *rest = group.tail
         shape, self._anchors = self._shape(first.shape), group.anchors
         index, where = positions(shape), product(())
+        if sums_flag is not None:
+            sums, infinity = self._step(formula.Given()), self._step(formula.Literal(math.inf, DType.F32, False))
+            is_number = self._step(formula.Apply("equal", (sums, sums)))
+            self._step(self._watching(self._step(formula.Apply("where", (is_number, sums, infinity))), sums_flag))
         result = self._element(first, index, where)
         for tensor in rest:
             if isinstance(tensor.op, Reindex):
@@ -152,11 +157,14 @@ class Operands:
     def _finish(self, result: int, flag: int | None) -> formula.Formula:
         steps = tuple(self._steps)
         if flag is not None and not self._fits_half(steps, result):
-            steps += (formula.Watch(result, self._reserved + _number(self.buffers, flag)),)
+            steps += (self._watching(result, flag),)
         elif result != len(steps) - 1:
             steps += (formula.Choose(1, result, result),)
         self._steps, self._known = {}, {}
         return steps
+
+    def _watching(self, step: int, flag: int) -> formula.Watch:
+        return formula.Watch(step, self._reserved + _number(self.buffers, flag))
 
     def _fits_half(self, steps: formula.Formula, number: int) -> bool:
         """Whether a step plainly cannot pass the range of fp16."""

@@ -23,7 +23,9 @@ def pack_conv_weights(weights: Tensor, kernel: ConvSpec) -> Tensor:
     def source(group: Shape, output: Int, channel: Int, *taps: Int) -> Shape:
         return (group[0] * problem.outputs + output, channel, *taps[5 - weights.rank :])
 
-    return _pack(weights, kernel.packing, (problem.groups,), (problem.outputs, problem.inputs), source)
+    return _pack(
+        weights, kernel.packing, (weights.shape[0] // problem.outputs,), (problem.outputs, problem.inputs), source
+    )
 
 
 def pack_matrices(b: Tensor, packing: Packing) -> Tensor:

@@ -1,7 +1,7 @@
 """What the compiler asks of a kind of machine. Answers follow from the problem and the device, never from a network."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from convolt.kernels.conv.problem import ConvProblem
@@ -54,6 +54,8 @@ class Rules(ABC):
         """For `a @ b.T` with `b` as it is. With no choices, it is packed and the product runs as a convolution."""
         return []
 
-    def alternatives(self, kernel: KernelSpec, arithmetic: Arithmetic | None) -> Iterator[KernelSpec]:
-        """Others that compute the same from the same buffers, but for the packing of weights, for tuning to try."""
+    def alternatives(
+        self, kernel: KernelSpec, arithmetic: Arithmetic | None, sizes: Mapping[str, Int]
+    ) -> Iterator[Choice]:
+        """Others for tuning to try at these launch parameters. They take the same buffers, but pack their own way."""
         return iter(())

@@ -11,7 +11,7 @@ from convolt.kernels.reduce import ReduceProblem, ReduceTiling
 from convolt.kernels.traversal import Traversal
 from convolt.lang.texture import TEXEL
 from convolt.scalar.dtypes import DType
-from convolt.scalar.index import alignment, bounds
+from convolt.scalar.index import alignment, bounds, ceil_div
 
 _MAX_UNROLLED_TAPS = 32  # along a row
 _MAX_STEP = 4  # of a stride or a dilation; past it, the taps of neighbouring outputs hardly meet
@@ -70,3 +70,8 @@ def depthwise_kernel(
         if rows == 1 or kernel.walks[1].length * kernel.walks[2].length <= _MAX_PIXELS:
             return kernel
         rows //= 2
+
+
+def even_share(total: int, most: int) -> int:
+    """The size of the fewest equal parts, of at most `most`, that cover `total`."""
+    return ceil_div(total, ceil_div(total, most))

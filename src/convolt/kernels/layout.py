@@ -8,9 +8,10 @@ from dataclasses import dataclass
 
 from convolt.lang import Buffer, Kernel
 from convolt.scalar.dtypes import DType
-from convolt.scalar.index import Int, Shape, ceil_div, product, ravel, round_up
+from convolt.scalar.index import Int, Shape, bounds, ceil_div, product, ravel, round_up
 
 CHANNELS = 1
+_SMALL_BYTES = 256 << 10  # of biases and the like, whose first touch would otherwise wait for main memory
 
 
 class Layout(ABC):
@@ -107,6 +108,8 @@ class Operand:
     def open(self, k: Kernel, is_constant: bool = False) -> Buffer:
         if isinstance(self.layout, Blocked) and self.layout.image_width:
             return k.texture(self.slot, self.dtype, self.layout.image_width)
+        if is_constant and bounds(nbytes := self.layout.elements(self.shape) * self.dtype.size)[1] <= _SMALL_BYTES:
+            k.preview(self.slot, nbytes)
         return k.buffer(self.slot, DType.U8 if self.dtype is DType.BOOL else self.dtype, is_constant)
 
 

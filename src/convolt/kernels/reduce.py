@@ -23,6 +23,7 @@ from convolt.scalar.functions import FUNCTIONS, identity
 from convolt.scalar.index import Int, Shape, ceil_div, inside, minimum, product, unravel
 
 _MOST_UNROLLED = 9  # turns of a thread's loop over its share
+_ABREAST = 4  # turns in each round of a longer loop, whose loads wait for memory together
 _FAN_IN = 16  # totals that a thread combines between two barriers
 
 
@@ -148,11 +149,17 @@ class _Row:
         k, team, counts = self._k, self._tiling.team, self._kernel.counts(is_reduced=True)
         turns = ceil_div(self._kernel.length, team)
         unroll = isinstance(turns, int) and turns <= _MOST_UNROLLED
-        for place in k.loops(*(counts.values() if team == 1 else [turns]), unroll=unroll):
-            exists: Int = 1
-            if team > 1:
-                number = place[0] * team + self._member
-                place, exists = unravel(number, list(counts.values())), number < self._kernel.length
+        if team == 1:
+            places = ((place, product(())) for place in k.loops(*counts.values(), unroll=unroll))
+        else:
+            abreast = int(turns) if unroll else _ABREAST
+            numbers = (
+                (turn * abreast + i) * team + self._member
+                for turn in k.loop(ceil_div(turns, abreast))
+                for i in range(abreast)
+            )
+            places = ((unravel(number, list(counts.values())), number < self._kernel.length) for number in numbers)
+        for place, exists in places:
             for index in self._vector(self._place | dict(zip(counts, place, strict=True))):
                 yield index, exists
 

@@ -306,6 +306,7 @@ class Function:
     occupancy: int  # workgroups that should fit on a multiprocessor; a hint, which limits registers
     matrix_unit: MatrixUnit | None
     body: Block
+    previews: tuple[tuple[int, int], ...] = ()  # a hint: the (slot, bytes) of buffers that are worth fetching early
 
     @property
     def shared(self) -> list[Shared]:

@@ -43,6 +43,7 @@ class Kernel:
         self.builder = Builder(is_on_gpu=threads > 1)
         self._parameters, self._buffers = parameters, 0
         self._numbers = itertools.count()
+        self._previews: dict[int, int] = {}
         self._peaks: dict[int, Variable] = {}
         for number in range(parameters):
             self.builder.bind(f"size{number}", self.builder.pure(ir.Parameter(ir.INDEX, number)))
@@ -59,10 +60,8 @@ class Kernel:
         for slot, peak in self._peaks.items():
             with self.when(peak.value > LARGEST_HALF):
                 self.buffer(slot, DType.U32)[0] = self.constant(1, DType.U32)
-        body = self.builder.body
-        function = ir.Function(
-            name, self._buffers, self._parameters, self.threads, self.occupancy, self.matrix_unit, body
-        )
+        shape = self._buffers, self._parameters, self.threads, self.occupancy, self.matrix_unit
+        function = ir.Function(name, *shape, self.builder.body, tuple(self._previews.items()))
         return ir.without_dead_code(function)
 
     def workgroup(self, grid: Sequence[Int]) -> Shape:
@@ -86,6 +85,11 @@ class Kernel:
         """The buffer that the launch binds at `slot`."""
         self._buffers = max(self._buffers, slot + 1)
         return Buffer(self.builder, ir.Argument(slot), dtype, is_constant)
+
+    def preview(self, slot: int, nbytes: Int) -> None:
+        """A hint that a buffer is wanted whole. Where a kernel starts before the last has ended, it is fetched then."""
+        if isinstance(nbytes, int):
+            self._buffers, self._previews[slot] = max(self._buffers, slot + 1), nbytes
 
     def texture(self, slot: int, dtype: DType, width: int) -> Buffer:
         """The image that the launch binds at `slot`, `width` texels across, behind the interface of a buffer."""

@@ -10,6 +10,7 @@ from convolt.lang import hopper, ir
 TENSOR_MAP_BYTES = 128
 
 _SWIZZLE_128_BYTES = 1 << 62
+_LINE_BYTES = 128
 _EIGHT_ROWS = 8 * 128  # bytes from one group of swizzled rows to the next
 
 
@@ -28,6 +29,8 @@ class HopperEmitter(CudaEmitter):
 
     def block(self, block: Sequence[ir.Op]) -> None:
         if block is self.function.body and self.may_start_early:
+            for slot, nbytes in self.function.previews:
+                self._preview(slot, nbytes)
             ahead = list(itertools.takewhile(lambda op: not any(map(_touches_buffer, ir.walk([op]))), block))
             super().block(ahead)
             self._await_predecessor()
@@ -88,11 +91,21 @@ class HopperEmitter(CudaEmitter):
                 self._instruction("fence.proxy.async.shared::cta;")
             case hopper.SetRegisters():
                 self._instruction(f"setmaxnreg.{'inc' if op.is_increase else 'dec'}.sync.aligned.u32 {op.count};")
-            case ir.Prefetch() if self.may_start_early:
-                address = self.value(f"ptrtoint {self.pointer(op.address)} to i64")
-                self.assembly(ptx.Assembly("prefetch.global.L2 [$0];", "", "l"), [address])
             case _:
                 super().statement(op)
+
+    def _preview(self, slot: int, nbytes: int) -> None:
+        """Between them, all threads of the launch ask for each line of the buffer."""
+        workgroup, thread, workgroups = (
+            self.call("i32", f"llvm.nvvm.read.ptx.sreg.{name}.x") for name in ("ctaid", "tid", "nctaid")
+        )
+        line = self.value(f"add i32 {self.value(f'mul i32 {workgroup}, {self.function.threads}')}, {thread}")
+        step = self.value(f"mul i32 {workgroups}, {self.function.threads}")
+        test = f"setp.ge.u32 ends, line, {-(-nbytes // _LINE_BYTES)}; @ends bra done;"
+        fetch = f"mad.wide.u32 place, line, {_LINE_BYTES}, $0; prefetch.global.L2 [place]; add.u32 line, line, $2;"
+        setup = ".reg .pred ends; .reg .u32 line; .reg .u64 place; mov.u32 line, $1;"
+        start = self.value(f"ptrtoint {self.memory(ir.Argument(slot))} to i64")
+        self.assembly(ptx.Assembly(f"{{{setup} more: {test} {fetch} bra more; done:}}", "", "lrr"), [start, line, step])
 
     def _await_predecessor(self) -> None:
         """Then the next kernel may start in its turn.
@@ -157,5 +170,5 @@ class HopperEmitter(CudaEmitter):
 
 
 def _touches_buffer(op: ir.Op) -> bool:
-    is_access = not isinstance(op, ir.Prefetch) and any(isinstance(a.memory, ir.Argument) for a in op.addresses)
+    is_access = any(isinstance(address.memory, ir.Argument) for address in op.addresses)
     return is_access or isinstance(op, hopper.BulkCopy | hopper.BulkStore)

@@ -15,7 +15,7 @@ and go straight from the cache to registers.
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from convolt.graph.primitives import positions
@@ -36,6 +36,7 @@ class GpuTiling:
     halos: tuple[bool, bool]  # along the rows and the columns
     is_unrolled: bool  # whether the steps within a chunk are
     is_channels_last: bool = False  # whether a chunk of one pixel is contiguous in the input
+    stacks_taps: bool = False  # whether a row of the window is staged as the channels of one pixel; for thin inputs
 
     @property
     def tile(self) -> tuple[int, int, int]:
@@ -91,12 +92,25 @@ class GpuConv(ConvSpec):
     @cached_property
     def walks(self) -> tuple[Walk, Walk, Walk]:
         (deep, down, right), (rows, columns, _), halos = self.problem.windows, self.tiling.tile, self.tiling.halos
+        if self.tiling.stacks_taps:
+            right = replace(right, size=1)
         return Walk(deep, 1, False), Walk(down, rows, halos[0]), Walk(right, columns, halos[1])
+
+    @property
+    def stack(self) -> int:
+        """The taps in a staged pixel."""
+        return self.problem.windows[2].size if self.tiling.stacks_taps else 1
+
+    def unstack(self, channel: Int) -> tuple[Int, Int, Int]:
+        """A staged channel as a tap and a channel of the input, and the condition that the window reaches so far."""
+        if self.stack == 1:
+            return 0, channel, 1
+        return channel // self.problem.inputs, channel % self.problem.inputs, channel < self.stack * self.problem.inputs
 
     @property
     def passes(self) -> tuple[int, ...]:
         """The chunks that are staged in turn, by pass along each axis and by input channel."""
-        return (*(walk.passes for walk in self.walks), ceil_div(self.problem.inputs, self.tiling.chunk))
+        return (*(walk.passes for walk in self.walks), ceil_div(self.problem.inputs * self.stack, self.tiling.chunk))
 
     @property
     def chunks(self) -> int:
@@ -118,8 +132,9 @@ class GpuConv(ConvSpec):
         shape = (slices, *self.passes, *self.steps, self.walks[1].taps, *multiplier.weights_shape)
         number, plane, row_pass, column_pass, chunk, step, column, row, *within = positions(shape)
         output, channel = multiplier.weight_at(*within)
-        channel += chunk * self.tiling.chunk + step * depth
-        source = (number * channels + output, channel, plane, row_pass + row, column_pass + column)
+        tap, channel, exists = self.unstack(chunk * self.tiling.chunk + step * depth + channel)
+        channel += (1 - exists) * self.problem.inputs
+        source = (number * channels + output, channel, plane, row_pass + row, column_pass + column + tap)
         return Packing(multiplier.dtype, shape, source)
 
 
@@ -148,8 +163,9 @@ class _Halo:
         values = []
         for pixel, channel, exists in self._shares():
             staged = (0, *unravel(pixel, [walk.length for walk in conv.walks[1:]]))
-            source = map(Walk.source, conv.walks, self._corner, passes, staged)
-            values.append(self._picture.load(number * conv.tiling.chunk + channel, *source, where=exists))
+            tap, channel, is_tap = conv.unstack(number * conv.tiling.chunk + channel)
+            source = map(Walk.source, conv.walks, self._corner, (*passes[:2], passes[2] + tap), staged)
+            values.append(self._picture.load(channel, *source, where=exists & is_tap))
         return values
 
     def _shares(self) -> Iterator[tuple[Int, Int, Int]]:

@@ -24,8 +24,6 @@ from convolt.kernels.conv.problem import WEIGHTS_SLOT, ConvSpec, Packing, Pixel
 from convolt.lang import Kernel, MatrixUnit, Value, concatenate, lanes
 from convolt.scalar.index import Int, Shape, ceil_div, minimum, product, ravel, round_up, unravel
 
-_LINE_BYTES = 128
-
 
 @dataclass(frozen=True)
 class GatheredTiling:
@@ -56,21 +54,12 @@ class GatheredConv(ConvSpec):
 
     def run(self, k: Kernel) -> None:
         tiling, (group, *tile) = self.tiling, k.workgroup(self.grid)
-        self.prefetch_weights(k, ravel((group, *tile), self.grid))
+        k.preview(WEIGHTS_SLOT, self.weights_bytes)
         team = _Team(k, self, group, *tile)
         for turn in k.loop(ceil_div(self.gathers, tiling.teams[2] * tiling.ahead)):
             team.accumulate(turn)
         for pixel, channel, sums in team.results() if tiling.teams[2] == 1 else self.add_parts(k, team):
             team.pixel(pixel).store(tile[1] * tiling.tile[1] + channel, sums)
-
-    def prefetch_weights(self, k: Kernel, workgroup: Int) -> None:
-        """Between them, the threads ask for every line, which they can do while the layer before is still running."""
-        dtype, threads = self.tiling.multiplier.dtype, product(self.grid) * k.threads
-        step = _LINE_BYTES // dtype.size
-        lines = ceil_div(self.problem.groups * product(self.packing.shape), step)
-        first = k.let(workgroup * k.threads + k.thread, low=0)
-        for turn in k.loop((lines - first + threads - 1) // threads if self.tiling.teams[2] > 1 else 0):
-            k.buffer(WEIGHTS_SLOT, dtype).prefetch((first + turn * threads) * step)
 
     def add_parts(self, k: Kernel, team: "_Team") -> Iterator[tuple[Int, Int, Value]]:
         """The tile's sums, shared out between all threads."""

@@ -70,6 +70,10 @@ class ConvSpec(KernelSpec):
     @abstractmethod
     def packing(self) -> Packing: ...
 
+    @property
+    def weights_bytes(self) -> Int:
+        return self.problem.groups * product(self.packing.shape) * self.packing.dtype.size
+
 
 @dataclass(frozen=True)
 class Packing:

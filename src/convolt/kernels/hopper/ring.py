@@ -50,7 +50,7 @@ class Ring:
 
 
 def roles(k: Kernel, producer_registers: int) -> Iterator[bool]:
-    """A branch on whether this is the producer. If that is a whole warpgroup, it gives the others its spare registers."""
+    """A branch on whether this is the producer. If it is a whole warpgroup, it gives up its spare registers."""
     share = REGISTERS // THREADS // 8 * 8
     k.barrier()
     for is_consumer in k.cases(k.thread < CONSUMERS * WARPGROUP):

@@ -59,6 +59,7 @@ class StreamedConv(ConvSpec):
     tiling: StreamTiling
 
     def run(self, k: Kernel) -> None:
+        k.preview(WEIGHTS_SLOT, self.weights_bytes)
         pipeline = Pipeline(k, self.tiling, self.map.dtype, math.prod(self.slabs))
         for is_producer in pipeline.roles():
             for turn, tile in pipeline.each_tile(self.tiles):

@@ -1,0 +1,64 @@
+"""Chooses between tile shapes by an estimate of their cycles on a GPU.
+
+The numbers are fitted to measurements of about 150 layers on an H100. Only the order that they give matters, and
+that follows from what all GPUs share: how many multiprocessors a launch fills, and how often it waits for memory.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+from convolt.backends.device import Gpu
+from convolt.compiler.rules import Choice
+from convolt.kernels.conv.gpu_gathered import GatheredConv
+from convolt.kernels.conv.multipliers import VECTOR
+from convolt.kernels.hopper.streamed_conv import StreamedConv
+from convolt.scalar.index import Int, bounds, ceil_div
+
+#: The counts of pixels that stand for all those nearest to them, where the count is open. Each may cost a kernel.
+_TYPICAL = [48 * 4**i for i in range(8)]
+_SHORTLIST = 10
+_LATENCY = 630  # of a round of loads
+_TEAM_REGISTERS = 2048  # that a multiprocessor has for each thread of a team
+
+
+def fastest(choices: Sequence[Choice], pixels: Int, gpu: Gpu) -> list[Choice]:
+    """The best of `choices` for each range of `pixels`, from the largest. At least one must have no condition."""
+    low, high = bounds(pixels)
+    counts = [low] if low == high else [n for n in reversed(_TYPICAL) if 2 * n > low] or [low]
+
+    def best(count: int, among: Sequence[Choice]) -> Choice:
+        return min(among, key=lambda choice: _cycles(choice.kernel, count, gpu, is_exact=low == high))
+
+    possible, chosen = [choice for choice in choices if choice.condition != 0], []
+    for choice, alike in itertools.groupby(counts, key=lambda count: best(count, possible)):
+        least = min(alike)
+        chosen.append(Choice(choice.kernel, choice.condition & (2 * pixels >= least if least > counts[-1] else 1)))
+    return [*chosen, best(counts[-1], [choice for choice in choices if choice.condition == 1])]
+
+
+def shortlist(choices: Sequence[Choice], pixels: int, gpu: Gpu) -> list[Choice]:
+    """Those that are worth measuring."""
+    return sorted(dict.fromkeys(choices), key=lambda choice: _cycles(choice.kernel, pixels, gpu, True))[:_SHORTLIST]
+
+
+def _cycles(kernel: object, pixels: int, gpu: Gpu, is_exact: bool) -> float:
+    assert isinstance(kernel, GatheredConv | StreamedConv)
+    rows, columns = kernel.tiling.tile
+    tiles = bounds(kernel.problem.groups)[0] * ceil_div(pixels, rows) * ceil_div(kernel.problem.outputs, columns)
+    share = tiles / gpu.multiprocessors
+    share = math.ceil(share) if is_exact else max(share + 0.5, 1)  # of the busiest multiprocessor
+    if isinstance(kernel, GatheredConv):
+        return _gathered_cycles(kernel, share)
+    slab = max(rows * columns / 36, 2.25 * (rows + columns))  # the products, or the copies
+    return 3000 + share * (math.prod(kernel.slabs) * slab + 0.106 * rows * columns + 140)
+
+
+def _gathered_cycles(kernel: GatheredConv, workgroups: float) -> float:
+    tiling, has_unit = kernel.tiling, kernel.matrix_unit is not None
+    (rows, columns), parts, teams = tiling.products, tiling.teams[2], workgroups * math.prod(tiling.teams)
+    turns = ceil_div(kernel.gathers, parts * tiling.ahead)
+    gather = (26 if kernel.piece == VECTOR else 40) * rows + 15 * columns + (0 if has_unit else 16) * rows * columns
+    work = turns * tiling.ahead * gather + (48 if parts == 1 else 77) * rows * columns + 22
+    registers = 16 * rows * columns + tiling.ahead * (8 * rows + 16 * columns) + 40
+    return 2000 + teams * work + turns * _LATENCY * max(1, teams * registers / _TEAM_REGISTERS)
