@@ -97,13 +97,15 @@ def test_winograd_is_within_1e_5(gpu, tiling, inputs, outputs, groups, force):
         (((1, 24, 20, 30), 200, (2, 3), {"dilation": (2, 5), "stride": (1, 3)}), (128, 96), 2),
         (((5, 200, 60, 70), 72, (1, 1), {}), (128, 32), 2),
         (((4, 64, 15, 14), 192, (1, 1), {"stride": (2, 2)}), (128, 192), 1),
-        (((2, 64, 5, 6), 64, (1, 1), {"padding": [(0, 1), (0, 2)]}), (256, 64), 2),
+        (((2, 64, 5, 6), 64, (1, 1), {"padding": [(0, 1), (0, 2)]}), (128, 64), 2),
+        (((7, 136, 70, 90), 12, (2, 5), {"padding": [(0, 1), (3, 1)]}), (256, 32), 1),
     ],
 )
-def test_streamed_convolution_is_exact(cuda, problem, tile, occupancy, monkeypatch):
+@pytest.mark.parametrize("shares_taps", [False, True])
+def test_streamed_convolution_is_exact(cuda, problem, tile, occupancy, shares_taps, monkeypatch):
     def choose(rules, *layer):
         wanted = [each for each in rules.streamed(*layer, [occupancy]) if each.kernel.tiling.tile == tile]
-        return wanted + GpuRules.conv(rules, *layer)
+        return wanted[:: -1 if shares_taps else 1] + GpuRules.conv(rules, *layer)
 
     monkeypatch.setattr(HopperRules, "conv", choose)
     graph, arrays = sandwich(*problem)

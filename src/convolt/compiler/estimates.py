@@ -13,6 +13,7 @@ from convolt.compiler.rules import Choice
 from convolt.kernels.conv.gpu_gathered import GatheredConv
 from convolt.kernels.conv.multipliers import VECTOR
 from convolt.kernels.hopper.streamed_conv import StreamedConv
+from convolt.lang.hopper import PatchMap
 from convolt.scalar.index import Int, bounds, ceil_div
 
 #: The counts of pixels that stand for all those nearest to them, where the count is open. Each may cost a kernel.
@@ -45,13 +46,21 @@ def shortlist(choices: Sequence[Choice], pixels: int, gpu: Gpu) -> list[Choice]:
 def _cycles(kernel: object, pixels: int, gpu: Gpu, is_exact: bool) -> float:
     assert isinstance(kernel, GatheredConv | StreamedConv)
     rows, columns = kernel.tiling.tile
+    if isinstance(kernel, StreamedConv):
+        width = kernel.problem.size[2]
+        pixels += pixels * (kernel.tiling.shifts - 1) // (width if isinstance(width, int) else math.isqrt(pixels))
     tiles = bounds(kernel.problem.groups)[0] * ceil_div(pixels, rows) * ceil_div(kernel.problem.outputs, columns)
     share = tiles / gpu.multiprocessors
     share = math.ceil(share) if is_exact else max(share + 0.5, 1)  # of the busiest multiprocessor
-    if isinstance(kernel, GatheredConv):
-        return _gathered_cycles(kernel, share)
-    slab = max(rows * columns / 36, 2.25 * (rows + columns))  # the products, or the copies
-    return 3000 + share * (math.prod(kernel.slabs) * slab + 0.106 * rows * columns + 140)
+    return _gathered_cycles(kernel, share) if isinstance(kernel, GatheredConv) else _streamed_cycles(kernel, share)
+
+
+def _streamed_cycles(kernel: StreamedConv, tiles: float) -> float:
+    """A slab takes as long as its products, their reads or its copies. Copies also take power from the products."""
+    (rows, columns), shifts = kernel.tiling.tile, kernel.tiling.shifts
+    copies = (4.4 if isinstance(kernel.map, PatchMap) else 2.25) * rows / shifts + 2.25 * columns
+    slab = 0.9 * max(rows * columns / 36, rows * (1 + columns / 64), copies) + 0.1 * copies
+    return 3000 + tiles * (math.prod(kernel.slabs) * shifts * slab + 0.106 * rows * columns + 140)
 
 
 def _gathered_cycles(kernel: GatheredConv, workgroups: float) -> float:

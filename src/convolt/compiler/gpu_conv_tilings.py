@@ -30,21 +30,9 @@ _PRODUCTS = [(1, 1), (2, 1), (2, 2), (4, 1), (2, 3), (4, 2)]  # of a team that g
 #: From the fastest to the one that asks least of a GPU.
 _WINOGRAD = [
     WinogradTiling((F6, F4), (16, 4), (1, 8), 4),
-    WinogradTiling((F6, F4), (16, 4), (1, 8), 2),
-    WinogradTiling((F6, F4), (16, 4), (1, 8), 8),
-    WinogradTiling((F4, F6), (16, 4), (1, 8), 4),
-    WinogradTiling((F6, F4), (20, 4), (1, 8), 3),
-    WinogradTiling((F6, F4), (24, 4), (1, 8), 2),
     WinogradTiling((F6, F4), (16, 4), (1, 4), 4),
-    WinogradTiling((F6, F4), (8, 8), (1, 4), 2, 2),
-    WinogradTiling((F6, F6), (12, 8), (1, 4), 2),
-    WinogradTiling((F4, F4), (16, 4), (1, 8), 4),
-    WinogradTiling((F6, F2), (16, 8), (1, 8), 2),
     WinogradTiling((F6, F2), (16, 8), (1, 8), 4),
-    WinogradTiling((F6, F2), (32, 4), (1, 8), 4),
-    WinogradTiling((F6, F2), (16, 4), (1, 8), 4, 2),
-    WinogradTiling((F6, F2), (16, 4), (1, 4), 4),
-    WinogradTiling((F4, F2), (16, 4), (1, 8), 4, 2),
+    WinogradTiling((F6, F2), (16, 4), (1, 8), 2),
     WinogradTiling((F2, F2), (16, 4), (1, 8), 2),
     WinogradTiling((F2, F2), (4, 4), (2, 4), 1),
 ]
@@ -63,7 +51,7 @@ class ConvTilings:
         if is_image(problem.out.operand.layout):
             return [Choice(staged)]
         choices = [Choice(each, 2 * product(each.grid) >= gpu.multiprocessors) for each in self._transformed()[:1]]
-        if self._suits_staging and not (rivals and problem.outputs > 32):
+        if self._suits_staging and not (rivals and problem.inputs >= 48):
             (items, _, *tiles, _), (rows, columns, _) = staged.grid, staged.tiling.tile
             is_filled = 3 * problem.pixels >= 2 * items * product(tiles) * rows * columns
             choices.append(Choice(staged, (product(staged.grid) >= 2 * gpu.multiprocessors) & is_filled))
@@ -166,25 +154,30 @@ class ConvTilings:
             multiplier.unit and along < teams and self._has_halo
         ):  # stacked teams stage a taller halo, which needs registers too
             rows = max(1, rows * 3 // 4 if channels > multiplier.unit.n else rows // 2)
+        row = problem.inputs * problem.windows[2].size
+        stacks_taps = multiplier.unit is not None and problem.inputs < min(row, VECTOR) and row <= 2 * depth
+        if stacks_taps:  # the work is in the loads and the stores, which small workgroups hide best
+            teams, rows = max(along, min(teams, 2)), min(self.gpu.sums // 8, _MAX_ROWS if along > 1 else _MAX_ROWS // 2)
         height = bounds(problem.size[1])[1]
         rows = min(rows, height)
         down = min(teams // along, ceil_div(height, rows))
-        row = problem.inputs * problem.windows[2].size
-        stacks_taps = multiplier.unit is not None and problem.inputs < min(row, VECTOR) and row <= 2 * depth
         halos = _has_halo(problem.windows[1]), _has_halo(problem.windows[2]) and not stacks_taps
-        steps = (2 if multiplier.unit else 1) * (1 if any(halos) else 2)  # between two barriers
+        is_channels_last = contiguous_axis(problem.x, min(problem.inputs, 2 * VECTOR)) == problem.channel_axis
+        is_thin = is_channels_last and problem.outputs <= 16  # then reading whole cache lines is all that counts
+        steps = (2 if multiplier.unit else 1) * (2 if is_thin or not any(halos) else 1)  # between two barriers
         chunk = depth * math.gcd(steps, ceil_div(row if stacks_taps else problem.inputs, depth))
-        is_unrolled = (
-            multiplier.unit is not None and self.gpu.sums >= 64 and (problem.windows[2].size <= 3 or stacks_taps)
-        )
+        is_unrolled = multiplier.unit is not None and self.gpu.sums >= 64 and (problem.taps[2] <= 3 or stacks_taps)
         is_channels_last = contiguous_axis(problem.x, chunk) == problem.channel_axis
         return GpuTiling(multiplier, rows, (down, 1, along), chunk, halos, is_unrolled, is_channels_last, stacks_taps)
 
     def _fit(self, problem: ConvProblem, tiling: GpuTiling) -> GpuConv:
         """Shrink a tile until its halo leaves room in shared memory for other workgroups to hide its waits."""
-        while GpuConv(problem, tiling).shared_bytes > min(self.gpu.shared_bytes, _SHARED_BYTES):
+        keeps_chunk = tiling.multiplier.unit is not None and (tiling.is_channels_last or tiling.stacks_taps)
+        keeps_chunk &= tiling.chunk > tiling.multiplier.shape[1]
+        room = min(self.gpu.shared_bytes, _SHARED_BYTES * 4 // 3 if keeps_chunk else _SHARED_BYTES)
+        while GpuConv(problem, tiling).shared_bytes > room:
             depth, (down, *others) = tiling.multiplier.shape[1], tiling.teams
-            if tiling.chunk > depth:
+            if tiling.chunk > depth and not (keeps_chunk and down > 2):
                 tiling = replace(tiling, chunk=tiling.chunk // 2)
             elif down > 1:
                 tiling = replace(tiling, teams=(down // 2, others[0], others[1]))

@@ -23,7 +23,9 @@ from convolt.kernels.spec import KernelSpec
 from convolt.lang.hopper import ROW, ROWS
 from convolt.scalar.index import Int, ceil_div, known, product, round_up, substitute
 
-_RING_BYTES = 224 << 10  # of a multiprocessor's 228 KiB; the rest is for signals and the driver
+_SHARED_BYTES = 228 << 10  # of a multiprocessor
+_RESERVED_BYTES = 2 << 10  # in each workgroup, for the driver and for signals
+_FEWEST_STAGES = 3  # one that is multiplied, one that waits to be released, and one that lands
 _MOST_SUMS = 128 * 256  # on a multiprocessor
 _ROWS_TO_PAY_FOR_WEIGHTS = 8  # of a strip, for each multiprocessor
 
@@ -65,22 +67,27 @@ class HopperRules(GpuRules):
 
     def streamed(self, problem: ConvProblem, arithmetic: Arithmetic, occupancies: Sequence[int] = ()) -> list[Choice]:
         """In every tile. By default, two workgroups share a multiprocessor if they can and the sum is short."""
-        unit, found = self.gpu.matrix_unit(arithmetic.factors), pixel_map(problem)
-        if not (unit and found and found[0].dtype is unit.factors):
-            return []
-        is_short = math.prod(problem.taps) * problem.inputs <= 16 * ROW
-        choices = []
-        for tile in itertools.product((2 * ROWS, 4 * ROWS), (32, 64, 96, 128, 192, 256)):
-            most = min(2, _MOST_SUMS // math.prod(tile))
-            for occupancy in occupancies or [most if is_short else 1]:
-                if 0 < occupancy <= most and tile[1] < 2 * round_up(problem.outputs, RUN):
-                    kernel = StreamedConv(problem, found[0], unit, self._tiling(tile, occupancy, _RING_BYTES))
-                    choices.append(Choice(kernel, found[1]))
+        unit, right, choices = self.gpu.matrix_unit(arithmetic.factors), problem.windows[2], []
+        is_short = math.prod(problem.taps) * problem.inputs <= 8 * ROW
+        for shifts in sorted({1, right.size if right.stride == right.dilation == 1 and right.size <= 8 else 1}):
+            if not (unit and (found := pixel_map(problem, shifts - 1)) and found[0].dtype is unit.factors):
+                return []
+            for tile in itertools.product((2 * ROWS, 4 * ROWS), (32, 64, 96, 128, 192, 256)):
+                most = min(2, _MOST_SUMS // math.prod(tile)) if tile[1] < 2 * round_up(problem.outputs, RUN) else 0
+                tilings = (self._tiling(tile, n, shifts) for n in occupancies or (1 + is_short, 1) if n <= most)
+                fitting = [tiling for tiling in tilings if min(tiling.stages) >= _FEWEST_STAGES][
+                    : len(occupancies) or 1
+                ]
+                choices += [Choice(StreamedConv(problem, found[0], unit, tiling), found[1]) for tiling in fitting]
         return choices
 
-    def _tiling(self, tile: tuple[int, int], occupancy: int, nbytes: int) -> StreamTiling:
-        stages = min(8, (nbytes // occupancy - 2048 * (occupancy - 1)) // (sum(tile) * ROW * 2))
-        return StreamTiling(tile, stages, self.gpu.multiprocessors, occupancy)
+    def _tiling(self, tile: tuple[int, int], occupancy: int = 1, shifts: int = 1, staging: int = 0) -> StreamTiling:
+        rows = (_SHARED_BYTES // occupancy - _RESERVED_BYTES - staging) // (2 * ROW)
+        a, b = round_up(tile[0] + shifts - 1, 8), tile[1]
+        stages = min(max(rows // (a + shifts * b), _FEWEST_STAGES), 8)
+        return StreamTiling(
+            tile, (stages, min((rows - stages * a) // b, 8 * shifts)), self.gpu.multiprocessors, occupancy, shifts
+        )
 
     def unpacked_matmul(self, a: Source, b: Source, out: Sink, arithmetic: Arithmetic) -> list[Choice]:
         """The widest tile of which there are enough to fill the device."""
@@ -89,7 +96,7 @@ class HopperRules(GpuRules):
             left, right = Factor.of(a, CONSUMERS * ROWS), Factor.of(b, width)
             if not (unit and left and right and left.map.dtype is right.map.dtype is unit.factors):
                 return []
-            tiling = self._tiling((left.rows, width), 1, _RING_BYTES - STAGING_BYTES)
+            tiling = self._tiling((left.rows, width), staging=STAGING_BYTES)
             kernel = HopperMatMul(left, right, depth, out, unit, tiling)
             if width == ROW:
                 choices.append(Choice(kernel))

@@ -54,8 +54,8 @@ class Operands:
         """Each kernel that may be chosen, with the condition on the network's open sizes under which it is."""
         is_undecided, values = product(()), parameter_values(self.parameters)
         for choice in choices:
-            applies = is_undecided * substitute(choice.condition, values)
-            is_undecided -= applies
+            holds = substitute(choice.condition, values)
+            applies, is_undecided = is_undecided & holds, is_undecided & (holds < 1)
             if applies != 0:
                 yield choice.kernel, applies
 

@@ -315,10 +315,10 @@ class Function:
         return list(dict.fromkeys(memory for memory in used if isinstance(memory, Shared)))
 
     def place_shared(self, alignment: int) -> tuple[dict[Shared, int], int]:
-        """An offset for each shared memory within one block, and that block's bytes."""
+        """An offset for each shared memory within one block, and that block's bytes. Small ones need less alignment."""
         offsets, end = {}, 0
-        for memory in self.shared:
-            offsets[memory] = end + -end % alignment
+        for memory in sorted(self.shared, key=lambda memory: -memory.nbytes):
+            offsets[memory] = end + -end % min(alignment, 1 << (memory.nbytes - 1).bit_length())
             end = offsets[memory] + memory.nbytes
         return offsets, end
 

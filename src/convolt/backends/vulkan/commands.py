@@ -32,13 +32,13 @@ class BoundCommands:
             self._create_pool([cast(Pipeline, each.executable) for each in commands if isinstance(each, Dispatch)])
             self.steps = [
                 [
-                    _barrier(_WORK, _READS | _WRITES),
+                    _between(before, each),
                     *(_copy(each, memories) if isinstance(each, Copy) else self._dispatch(each, memories)),
                 ]
-                for each in commands
+                for before, each in zip([None, *commands], commands, strict=False)
             ]
         if any(memory.host is not None for memory in memories):
-            self.steps[-1].append(_barrier(vk.VK_PIPELINE_STAGE_HOST_BIT, vk.VK_ACCESS_HOST_READ_BIT))
+            self.steps[-1].append(_barrier(_WORK, _WRITES, vk.VK_PIPELINE_STAGE_HOST_BIT, vk.VK_ACCESS_HOST_READ_BIT))
         self.calls = list(itertools.chain(*self.steps))
 
     def _create_pool(self, pipelines: Sequence[Pipeline]) -> None:
@@ -92,9 +92,17 @@ def make_general(image: VulkanImage) -> Call:
     return vk.vkCmdPipelineBarrier, (_WORK, _WORK, 0, 0, None, 0, None, 1, [barrier])
 
 
-def _barrier(stages: int, accesses: int) -> Call:
-    barrier = vk.ffi.new("VkMemoryBarrier*", [vk.VK_STRUCTURE_TYPE_MEMORY_BARRIER, _NULL, _WRITES, accesses])
-    return vk.lib.vkCmdPipelineBarrier, (_WORK, stages, 0, 1, barrier, 0, _NULL, 0, _NULL)
+def _between(before: Command | None, after: Command) -> Call:
+    """Within a run of kernels, the barrier that opened it has already dealt with earlier copies."""
+    if isinstance(before, Dispatch) and isinstance(after, Dispatch):
+        compute, writes = vk.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, vk.VK_ACCESS_SHADER_WRITE_BIT
+        return _barrier(compute, writes, compute, writes | vk.VK_ACCESS_SHADER_READ_BIT)
+    return _barrier(_WORK, _WRITES, _WORK, _READS | _WRITES)
+
+
+def _barrier(earlier_stages: int, writes: int, stages: int, accesses: int) -> Call:
+    barrier = vk.ffi.new("VkMemoryBarrier*", [vk.VK_STRUCTURE_TYPE_MEMORY_BARRIER, _NULL, writes, accesses])
+    return vk.lib.vkCmdPipelineBarrier, (earlier_stages, stages, 0, 1, barrier, 0, _NULL, 0, _NULL)
 
 
 def _copy(copy: Copy, memories: Sequence[VulkanMemory]) -> Iterator[Call]:

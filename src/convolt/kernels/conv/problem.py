@@ -118,11 +118,15 @@ class Picture:
 
 
 class Pixel:
-    """One output pixel, by its number in the whole batch. Past the last, it loads as the last and stores nothing."""
+    """One output pixel, by its number in the whole batch. Past the last, it loads as the last and stores nothing.
 
-    def __init__(self, k: Kernel, problem: ConvProblem, group: Int, number: Int) -> None:
-        self._windows, self._exists = problem.windows, number < problem.pixels
-        self.item, *self.place = k.unravel(minimum(number, problem.pixels - 1), (problem.batch, *problem.size))
+    Each row may be numbered as if it had `spare` more pixels, which store nothing either.
+    """
+
+    def __init__(self, k: Kernel, problem: ConvProblem, group: Int, number: Int, spare: int = 0) -> None:
+        shape = (problem.batch, *problem.size[:2], problem.size[2] + spare)
+        self._windows, self._exists = problem.windows, number < product(shape)
+        self.item, *self.place = k.unravel(minimum(number, product(shape) - 1), shape)
         self._picture = Picture(k, problem, self.item, group)
 
     def load(self, channel: Int, taps: Shape, where: Int) -> Value:

@@ -60,7 +60,7 @@ class HopperMatMul(KernelSpec):
                 for turn, (*batch, row, column) in pipeline.each_tile(self.tiles):
                     for slab in k.loop(slabs):
                         a = self.a.boxes(batch, row * rows, slab * ROW)
-                        pipeline.fill(turn, slab, a + self.b.boxes(batch, column * columns, slab * ROW))
+                        pipeline.fill(turn, slab, a, self.b.boxes(batch, column * columns, slab * ROW))
             else:
                 out, (top,) = SquareOutput(k, self.out, axes=(rank - 1, rank - 2)), pipeline.tops
                 for turn, (*batch, row, column) in pipeline.each_tile(self.tiles):

@@ -1,15 +1,17 @@
-"""A matrix product whose two factors stream through the ring, a slab of 64 terms of the sum at a time.
+"""A matrix product whose two factors each stream through a ring, a slab of 64 terms of the sum at a time.
 
-producer:   for each tile, for each slab: copy its boxes of a and of b into the ring
+producer:   for each tile, for each slab: copy its boxes of a and of b into the rings
 consumers:  for each tile: multiply the slabs as they land, each consumer its own rows; then store
+
+A slab of a may serve several of b, moved down by one row for each. Those are the taps along a row of a convolution.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from convolt.kernels.hopper.ring import CONSUMERS, THREADS, WARP, Ring, roles
+from convolt.kernels.hopper.ring import CONSUMERS, THREADS, WARP, Boxes, Ring, roles
 from convolt.lang import Kernel, Value
-from convolt.lang.hopper import DEPTH, ROW, ROWS, WARPGROUP, SharedMatrix, Sums, TensorMap
+from convolt.lang.hopper import DEPTH, ROW, ROWS, WARPGROUP, SharedMatrix, Sums
 from convolt.scalar.dtypes import DType
 from convolt.scalar.index import Int, Shape, ceil_div, minimum, product
 
@@ -17,9 +19,14 @@ from convolt.scalar.index import Int, Shape, ceil_div, minimum, product
 @dataclass(frozen=True)
 class StreamTiling:
     tile: tuple[int, int]  # rows of a, and of b
-    stages: int  # slabs in the ring
+    stages: tuple[int, int]  # slabs in the ring of each
     multiprocessors: int
     occupancy: int = 1  # workgroups on each; with two, one multiplies while the other stores
+    shifts: int = 1  # slabs of b for each of a
+
+    @property
+    def slab_rows(self) -> tuple[int, int]:
+        return self.tile[0] + self.shifts - 1, self.tile[1]
 
     @property
     def threads(self) -> int:
@@ -37,7 +44,8 @@ class Pipeline:
         self, k: Kernel, tiling: StreamTiling, dtype: DType, slabs: Int, turned: tuple[bool, bool] = (False, False)
     ) -> None:
         self._k, self._tiling, self._slabs, self._turned, k.occupancy = k, tiling, slabs, turned, tiling.occupancy
-        self._ring = Ring(k, dtype, sum(tiling.tile) * ROW, tiling.stages, 1, CONSUMERS * WARPGROUP // WARP)
+        readers, rings = CONSUMERS * WARPGROUP // WARP, zip(tiling.slab_rows, tiling.stages, strict=True)
+        self._a, self._b = (Ring(k, dtype, rows * ROW, stages, 1, readers) for rows, stages in rings)
         share = tiling.tile[0] // CONSUMERS
         #: Where this consumer's products start, among the rows of a tile.
         self.tops = [k.thread // WARPGROUP * share + row for row in range(0, share, ROWS)]
@@ -56,32 +64,39 @@ class Pipeline:
         for turn in k.loop(ceil_div(product(tiles) - workgroup, step)):
             yield turn, k.unravel(turn * step + workgroup, tiles)
 
-    def fill(self, turn: Int, slab: Int, boxes: Sequence[tuple[TensorMap, Sequence[Int]]]) -> None:
-        self._ring.fill(turn * self._slabs + slab, boxes)
+    def fill(self, turn: Int, slab: Int, a: Boxes, *b: Boxes) -> None:
+        self._a.fill(number := turn * self._slabs + slab, a)
+        for shift, boxes in enumerate(b):
+            self._b.fill(number * len(b) + shift, boxes)
 
     def multiply(self, turn: Int) -> list[Value]:
         """The sums from each of `tops` on. One group of products is always in flight, so a slab is released late."""
-        k, ring, (rows, columns), first = self._k, self._ring, self._tiling.tile, turn * self._slabs
-        sums, is_leader = [Sums(k, columns) for _ in self.tops], k.thread % WARP < 1
+        k, shifts, first = self._k, self._tiling.shifts, turn * self._slabs
+        sums = [Sums(k, self._tiling.tile[1]) for _ in self.tops]
         for slab in k.loop(self._slabs):
-            ring.acquire(first + slab)
-            start = ring.start(first + slab)
-            with sums[0].group():
-                for step in range(ROW // DEPTH):
-                    b = self._part(start + rows * ROW, step, self._turned[1])
-                    for top, each in zip(self.tops, sums, strict=True):
-                        a = self._part(start + top * ROW, step, self._turned[0])
-                        each.add_product(a, b, is_first=(slab < 1) & (step == 0))
-            for each in sums:
-                each.wait(pending=1)
-            with k.when(is_leader & (slab > 0)):
-                ring.release(first + slab - 1)
-        for each in sums:
-            each.wait()
-        with k.when(is_leader):
-            ring.release(first + self._slabs - 1)
+            self._a.acquire(first + slab)
+            for shift in range(shifts):
+                self._b.acquire(number := (first + slab) * shifts + shift)
+                with sums[0].group():
+                    for step in range(ROW // DEPTH):
+                        b = _part(self._b, number, 0, step, self._turned[1])
+                        for top, each in zip(self.tops, sums, strict=True):
+                            a = _part(self._a, first + slab, top + shift, step, self._turned[0])
+                            each.add_product(a, b, is_first=(slab < 1) & (shift == step == 0))
+                self._retire(sums, 1, first + slab if shift == 0 else None, number, where=slab + shift > 0)
+        self._retire(sums, 0, first + self._slabs, (first + self._slabs) * shifts)
         return [each.value for each in sums]
 
-    def _part(self, start: Int, step: int, is_turned: bool) -> SharedMatrix:
-        start += step * DEPTH * (ROW if is_turned else 1)
-        return SharedMatrix(self._ring.memory, start, is_turned, ROW * ROW * is_turned)
+    def _retire(self, sums: Sequence[Sums], pending: int, a: Int | None, b: Int, where: Int = 1) -> None:
+        """Wait for all but the `pending` groups, and release the slabs that come before `a` and `b`."""
+        for each in sums:
+            each.wait(pending)
+        with self._k.when((self._k.thread % WARP < 1) & where):
+            self._b.release(b - 1)
+            if a is not None:
+                self._a.release(a - 1)
+
+
+def _part(ring: Ring, slab: Int, row: Int, step: int, is_turned: bool) -> SharedMatrix:
+    start = ring.start(slab) + row * ROW + step * DEPTH * (ROW if is_turned else 1)
+    return SharedMatrix(ring.memory, start, is_turned, ROW * ROW * is_turned)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import TypeAlias
 
 from convolt.lang import Kernel
 from convolt.lang.hopper import REGISTERS, WARPGROUP, Signals, TensorMap, set_registers
@@ -11,6 +12,8 @@ from convolt.scalar.index import Int, round_up
 CONSUMERS = 2
 THREADS = (CONSUMERS + 1) * WARPGROUP
 WARP = 32
+
+Boxes: TypeAlias = Sequence[tuple[TensorMap, Sequence[Int]]]  # each with its corner
 
 _SWIZZLE_BYTES = 1024
 
@@ -33,7 +36,7 @@ class Ring:
     def publish(self, item: Int) -> None:
         self._full.arrive(item % self._length)
 
-    def fill(self, item: Int, boxes: Sequence[tuple[TensorMap, Sequence[Int]]]) -> None:
+    def fill(self, item: Int, boxes: Boxes) -> None:
         """Claim the item, and copy these boxes into it one after another. They publish it as they land."""
         self.claim(item)
         self._full.arrive(item % self._length, sum(math.prod(map.box) * map.dtype.size for map, _ in boxes))

@@ -2,6 +2,9 @@
 
 The copy engine gathers the windows, padding included, so a tile is any run of pixels in the batch. The output channels
 are dealt so that a thread ends with whole vectors, which it stores itself: any epilogue fits.
+
+Gathering is slower than multiplying, so the taps along a row share one copy where they can: the next tap of a pixel is
+then the same tap of the next pixel. For that to hold at the end of a row, each row gets a few spare pixels.
 """
 
 from __future__ import annotations
@@ -25,7 +28,7 @@ _DEALING = Dealing(sums_layout(RUN), 1)
 _MAX_REACH, _MAX_STRIDE = 127, 8  # of a 2-D `PatchMap`
 
 
-def pixel_map(problem: ConvProblem) -> tuple[TensorMap, Int] | None:
+def pixel_map(problem: ConvProblem, spare: int = 0) -> tuple[TensorMap, Int] | None:
     """If the copy engine can gather the input: how, for one pixel, and the condition on the sizes."""
     if problem.groups != 1 or not (plain := plain_strides(problem.x)):
         return None
@@ -46,7 +49,7 @@ def pixel_map(problem: ConvProblem) -> tuple[TensorMap, Int] | None:
         strides = (strides[2] * shape[2], *strides[1:])
     if not (map := TensorMap.over(operand.slot, operand.dtype, shape, strides, (1, 3, 2, 0), (ROW, 1), True)):
         return None
-    last = tuple(w.source(n - 1, 0) for w, n in zip(windows, problem.size[:0:-1], strict=True))
+    last = windows[0].source(problem.size[2] - 1 + spare, 0), windows[1].source(problem.size[1] - 1, 0)
     is_near = product((i - n >= -_MAX_REACH) & (i - n < _MAX_REACH) for i, n in zip(last, shape[:1:-1], strict=True))
     first, steps = tuple(-w.before for w in windows), tuple(w.stride for w in windows)
     return PatchMap(**vars(map), first=first, last=last, steps=steps), is_near
@@ -72,30 +75,37 @@ class StreamedConv(ConvSpec):
 
     def fetch(self, k: Kernel, pipeline: Pipeline, turn: Int, pixel: Int, channel: Int) -> None:
         """The weights of a last tile that overhangs run on into the next slab's, and their sums are dropped."""
-        (pixels, channels), windows, rows = self.tiling.tile, self.problem.windows[:0:-1], self._packed_rows
-        a, slabs = replace(self.map, box=(ROW, pixels)), math.prod(self.slabs)
-        b = TensorMap(WEIGHTS_SLOT, a.dtype, (ROW, slabs * rows), (ROW,), (ROW, channels), True)
-        first = Pixel(k, self.problem, 0, pixel)
-        corner = [*(w.source(i, 0) for w, i in zip(windows, first.place[::-1], strict=False)), first.item]
+        (pixels, channels), (_, down, right), shifts = self.tiling.slab_rows, self.problem.windows, self.tiling.shifts
+        a, slabs, rows = replace(self.map, box=(ROW, pixels)), math.prod(self.slabs), self._packed_rows
+        b = TensorMap(WEIGHTS_SLOT, a.dtype, (ROW, slabs * shifts * rows), (ROW,), (ROW, channels), True)
+        first = Pixel(k, self.problem, 0, pixel, shifts - 1)
+        corner = right.source(first.place[2], 0), down.source(first.place[1], 0), first.item
         for slab in k.loop(slabs):
-            *taps, chunk = k.unravel(slab, self.slabs)
-            offsets = [tap * w.dilation for w, tap in zip(windows, taps[::-1], strict=False)]
-            place = (*corner, *offsets) if isinstance(a, PatchMap) else (pixel,)
-            pipeline.fill(turn, slab, [(a, (chunk * ROW, *place)), (b, (0, slab * rows + channel))])
+            y, chunk, x = k.unravel(slab, self.slabs)
+            place = (*corner, x * right.dilation, y * down.dilation) if isinstance(a, PatchMap) else (pixel,)
+            weights = ([(b, (0, (slab * shifts + shift) * rows + channel))] for shift in range(shifts))
+            pipeline.fill(turn, slab, [(a, (chunk * ROW, *place))], *weights)
 
     def store(self, k: Kernel, sums: Value, first_pixel: Int, first_channel: Int) -> None:
         thread, held = k.thread % WARPGROUP, _DEALING.layout.elements
-        pixels = {row: Pixel(k, self.problem, 0, first_pixel + row) for row, _ in _DEALING.places(thread)}
+        pixels = {
+            row: Pixel(k, self.problem, 0, first_pixel + row, self.tiling.shifts - 1)
+            for row, _ in _DEALING.places(thread)
+        }
         for row, channel, vector in _DEALING.collect(thread, [sums[i : i + held] for i in range(0, len(sums), held)]):
             pixels[row].store(first_channel + channel, vector)
 
     @property
     def slabs(self) -> tuple[int, ...]:
-        return *self.problem.taps, ceil_div(self.problem.inputs, ROW)
+        """Of the input: by the window's row, the chunk of channels, and the window's column."""
+        _, down, right = self.problem.taps
+        return down, ceil_div(self.problem.inputs, ROW), right // self.tiling.shifts
 
     @property
     def tiles(self) -> Shape:
-        return tuple(map(ceil_div, (self.problem.pixels, self.problem.outputs), self.tiling.tile))
+        planes, height, width = self.problem.size
+        pixels = self.problem.batch * planes * height * (width + self.tiling.shifts - 1)
+        return tuple(map(ceil_div, (pixels, self.problem.outputs), self.tiling.tile))
 
     @property
     def grid(self) -> Shape:
@@ -111,9 +121,9 @@ class StreamedConv(ConvSpec):
 
     @property
     def packing(self) -> Packing:
-        shape = (*self.slabs, self._packed_rows // RUN, RUN, ROW)
-        *taps, chunk, run, row, channel = positions(shape)
-        return Packing(self.map.dtype, shape, (_DEALING.channel(run, row), chunk * ROW + channel, *taps))
+        shape = (*self.slabs[:2], self.problem.taps[2], self._packed_rows // RUN, RUN, ROW)
+        y, chunk, x, run, row, channel = positions(shape)
+        return Packing(self.map.dtype, shape, (_DEALING.channel(run, row), chunk * ROW + channel, 0, y, x))
 
     @property
     def _packed_rows(self) -> int:
