@@ -26,6 +26,12 @@ def dropout(x: Tensor, p: float, train: bool) -> Tensor:
     return x
 
 
+@operator("native_dropout")
+def dropout_with_mask(x: Tensor, p: float, train: bool | None) -> list[Tensor]:
+    """Not while training."""
+    return [dropout(x, p, train is not False), broadcast(constant(True), x.shape)]
+
+
 @operator("to", "_to_copy", "type_as", shaping=["other"])
 def convert(x: Tensor, dtype: DType | None = None) -> Tensor:
     """float64 is taken as float32."""

@@ -1,13 +1,15 @@
 """Gathering and choosing by position."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 from convolt.errors import ModelError
 from convolt.formats.torch.operators.table import axis_of, operator
 from convolt.graph import indexing, movement
-from convolt.graph.build import broadcast_shape
+from convolt.graph.build import broadcast_shape, cast, where
 from convolt.graph.core import Tensor
 from convolt.scalar.dtypes import DType
+from convolt.scalar.index import product
 
 
 @operator("index_select")
@@ -51,6 +53,16 @@ def subscript(x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
     return movement.reshape(
         indexing.gather(movement.transpose(x, order), lines), [*kept[:first], *shape, *kept[first:]]
     )
+
+
+@operator("index_put")
+def assign(x: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: Literal[False]) -> Tensor:
+    """Only of one number, through one mask."""
+    *skipped, mask = indices
+    if any(skipped) or not mask or mask.dtype is not DType.BOOL or product(values.shape) != 1:
+        raise ModelError("only one number can be assigned, through one mask")
+    mask = movement.reshape(mask, (*mask.shape, *[1] * (x.rank - len(skipped) - mask.rank)))
+    return where(mask, cast(movement.reshape(values, ()), x.dtype), x)
 
 
 @operator("topk")

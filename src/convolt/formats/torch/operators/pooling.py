@@ -4,14 +4,35 @@ from collections.abc import Callable
 
 from convolt.formats.torch.operators.table import Ints, each_axis, operator
 from convolt.graph import pooling
+from convolt.graph.build import constant, count
 from convolt.graph.core import Tensor
+from convolt.graph.indexing import scatter
+from convolt.graph.movement import broadcast, reshape
 from convolt.graph.pooling import Pool
+from convolt.graph.primitives import positions
+from convolt.scalar.index import product, ravel
 
 
-def _max_pool(axes: int) -> Callable[..., Tensor]:
-    def apply(x: Tensor, kernel_size: Ints, stride: Ints, padding: Ints, dilation: Ints, ceil_mode: bool) -> Tensor:
-        """Without the indices."""
-        return pooling.pool("maximum", x, _pools(axes, kernel_size, stride, padding, dilation, ceil_mode))
+def _max_pool(axes: int, with_indices: bool) -> Callable[..., list[Tensor]]:
+    def apply(
+        x: Tensor, kernel_size: Ints, stride: Ints, padding: Ints, dilation: Ints, ceil_mode: bool
+    ) -> list[Tensor]:
+        pools = _pools(axes, kernel_size, stride, padding, dilation, ceil_mode)
+        results = [pooling.pool("maximum", x, pools)]
+        if with_indices:
+            numbers = count(x.shape, ravel(positions(x.shape)[-axes:], x.shape[-axes:]))
+            results.append(pooling.max_pool_places(x, pools, numbers))
+        return results
+
+    return apply
+
+
+def _max_unpool(axes: int) -> Callable[..., Tensor]:
+    def apply(x: Tensor, indices: Tensor, result: Tensor) -> Tensor:
+        rows = product(x.shape[:-axes])
+        zeros = broadcast(constant(0, x.dtype), (rows, product(result.shape[-axes:])))
+        x, indices = (reshape(each, (rows, product(x.shape[-axes:]))) for each in (x, indices))
+        return reshape(scatter(zeros, {1: indices}, x), result.shape)
 
     return apply
 
@@ -48,7 +69,10 @@ def _pools(axes: int, taps: Ints, stride: Ints, padding: Ints, dilation: Ints, r
 
 
 for _axes in (1, 2, 3):
-    operator(f"max_pool{_axes}d")(_max_pool(_axes))
+    operator(f"max_pool{_axes}d")(_max_pool(_axes, with_indices=False))
+    operator(f"max_pool{_axes}d_with_indices")(_max_pool(_axes, with_indices=True))
     operator(f"avg_pool{_axes}d")(_average_pool(_axes))
     operator(f"adaptive_avg_pool{_axes}d", shaping=["output_size"])(_adaptive_pool("mean", _axes))
     operator(f"adaptive_max_pool{_axes}d", shaping=["output_size"])(_adaptive_pool("maximum", _axes))
+for _axes in (2, 3):
+    operator(f"max_unpool{_axes}d", shaping=["output_size", "stride", "padding"])(_max_unpool(_axes))

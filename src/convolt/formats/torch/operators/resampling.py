@@ -22,6 +22,8 @@ Resizer = Callable[[Tensor, int, int, float, bool], Tensor]
 
 def _nearest(offset: float) -> Resizer:
     def resize(x: Tensor, axis: int, size: int, step: float, to_corners: bool) -> Tensor:
+        if not offset and size in (x.shape[axis], 2 * x.shape[axis]):  # whatever the scale, in PyTorch
+            step = int(x.shape[axis]) / size
         places = (np.arange(size, dtype=np.float32) + offset) * np.float32(step)  # a tie must round as in PyTorch
         return take(x, axis, constant(places, DType.I32))
 
