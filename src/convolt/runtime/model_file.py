@@ -10,7 +10,7 @@ from convolt import archive
 from convolt.errors import ModelError
 from convolt.formats import read_network
 from convolt.formats.network import Network, blaming
-from convolt.runtime import cache
+from convolt.runtime import cache, hub
 from convolt.runtime.source import Derived, ModelSource
 
 #: Protocol buffers, and so ONNX files, end here too. Larger weights go into files beside the model.
@@ -19,8 +19,13 @@ MAX_BYTES = 2 << 30
 
 class ModelFile(ModelSource):
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path, self.name = Path(path), str(path)
+        self.name = os.fspath(path)
+        with blaming(self.name):
+            self._hub = hub.HubFile(self.name) if self.name.startswith(hub.PREFIX) else None
+        self.path = self._hub.path if self._hub else Path(path)
         try:
+            if self.name.startswith(("hf:/", "hf:\\")) and not self._hub:
+                raise ModelError(f"{path}: give an address on the Hub as text, since a Path drops a slash of hf://")
             if not self.path.is_file():
                 raise ModelError(f"{path}: " + ("it is not a file" if self.path.exists() else "there is no such file"))
             if self.path.stat().st_size > MAX_BYTES:
@@ -39,17 +44,22 @@ class ModelFile(ModelSource):
                 return value
         with blaming(self.name):
             value = compute(self._network)
-        names = [str(path.relative_to(self.path.parent)) for path in self._network.side_files]
+        names = [path.relative_to(self._home.parent).as_posix() for path in self._network.side_files]
         cache.store(key, archive.to_bytes(([(name, self._digest(name)) for name in names], value)))
         return value
 
     @cached_property
+    def _home(self) -> Path:
+        """Where its reader takes it to be."""
+        return self._hub.gather(self._data) if self._hub else self.path
+
+    @cached_property
     def _network(self) -> Network:
-        return read_network(self.path, self._data)
+        return read_network(self._home, self._data)
 
     def _digest(self, name: str) -> str | None:
         try:
-            with (self.path.parent / name).open("rb") as file:
+            with (self._hub.beside(name) if self._hub else self.path.parent / name).open("rb") as file:
                 return hashlib.file_digest(file, "sha256").hexdigest()
-        except OSError:
+        except (OSError, ModelError):
             return None
