@@ -1,0 +1,144 @@
+"""Real models against ncnn. With --all-models, every one runs on every device."""
+
+import ast
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import convolt
+from convolt.formats.ncnn.layers import HEADS
+from convolt.formats.ncnn.param import parse
+from tests.formats.ncnn.harness import relative_error, run_ncnn, write_model
+
+TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2}
+
+
+@dataclass(frozen=True)
+class Use:
+    """What a model is given: a photo at a size, as `(pixel - mean) * scale`."""
+
+    photo: str
+    size: tuple
+    mean: tuple = (0, 0, 0)
+    scale: float = 1
+    is_bgr: bool = False
+
+    def picture(self, corpus):
+        with Image.open(corpus / "images" / "photos" / f"{self.photo}.png") as image:
+            pixels = np.asarray(image.convert("RGB").resize(self.size[::-1], Image.Resampling.BILINEAR), "f4")
+        pixels = (pixels[..., ::-1] if self.is_bgr else pixels) - np.array(self.mean, "f4")
+        return pixels.transpose(2, 0, 1)[None] * np.float32(self.scale)
+
+
+SMALL, PADDED = Use("chelsea", (24, 32), scale=1 / 255), Use("chelsea", (64, 76), scale=1 / 255)
+FACE = Use("astronaut", (112, 112))
+MODELS = {
+    "squeezenet_v1.1.param": Use("chelsea", (227, 227), (104, 117, 123), is_bgr=True),
+    "mobilefacenet.param": FACE,
+    "ultraface_RFB-320.param": Use("astronaut", (240, 320), (127,) * 3, 1 / 128),
+    "nanodet_m.param": Use("astronaut", (320, 320), (103.53, 116.28, 123.675), 1 / 57.5, is_bgr=True),
+    "FastestDet.param": Use("astronaut", (352, 352), scale=1 / 255, is_bgr=True),
+    "styletransfer_candy.param.bin": Use("coffee", (48, 64)),
+    **{f"realesrgan/realesr-animevideov3-x{factor}.param": SMALL for factor in (2, 4)},
+    **{f"models-cunet/{name}_model.param": PADDED for name in ("noise0_scale2.0x", "noise2", "scale2.0x")},
+    **{
+        f"models-upconv_7_{style}/{noise}scale2.0x_model.param": SMALL
+        for style in ("anime_style_art_rgb", "photo")
+        for noise in ("", "noise1_")
+    },
+}
+INT8_MODEL = "mobilefacenet-int8.param"
+ON_EVERY_DEVICE = {("models-upconv_7_photo/scale2.0x_model.param", "fp16")}
+
+GRAPHS = """
+    FastestDet alexnet blazeface efficientnet_b0 efficientnetv2_b0 googlenet googlenet_int8 mnasnet mobilenet
+    mobilenet_int8 mobilenet_ssd mobilenet_ssd_int8 mobilenet_v2 mobilenet_v3 mobilenet_yolo mobilenetv2_yolov3
+    nanodet_m proxylessnasnet regnety_400m resnet18 resnet18_int8 resnet50 resnet50_int8 shufflenet shufflenet_v2
+    squeezenet squeezenet_int8 squeezenet_ssd squeezenet_ssd_int8 vgg16 vgg16_int8 vision_transformer
+    yolo-fastest-1.1 yolo-fastestv2 yolov4-tiny
+"""
+SAMPLE_OF_GRAPHS = {"blazeface"}
+UNDECLARED_SIDES = {"FastestDet": 352, "vision_transformer": 384}
+
+
+def pytest_generate_tests(metafunc):
+    """What is outside the sample is not collected, since CI counts a skip as a failure."""
+    is_all = metafunc.config.getoption("--all-models", False)
+    runs = [(name, precision) for name in MODELS for precision in TOLERANCES]
+    if metafunc.function is test_models_match_ncnn_on_a_gpu:
+        metafunc.parametrize(("name", "precision"), runs if is_all else sorted(ON_EVERY_DEVICE))
+    elif metafunc.function is test_the_int8_model_gives_the_same_top_result:
+        metafunc.parametrize("devices", ["all" if is_all else "cpu"])
+    elif metafunc.function is test_graphs_match_ncnn_with_invented_weights:
+        metafunc.parametrize("name", [name for name in GRAPHS.split() if is_all or name in SAMPLE_OF_GRAPHS])
+
+
+@pytest.fixture(scope="module")
+def folder(corpus):
+    return corpus / "models" / "ncnn"
+
+
+def both_results(path, x, device, precision=None, outputs=None):
+    """Pairs of ours and ncnn's."""
+    with convolt.load(path, device, precision, outputs=outputs) as model:
+        inputs = {model.inputs[0].name: x}
+        results = model.run(inputs)
+        assert precision in (None, model.precision)
+    return list(zip(results.values(), run_ncnn(path, inputs, results).values(), strict=True))
+
+
+def check(pairs, tolerance, record_property):
+    error = max(relative_error(*pair) for pair in pairs)
+    record_property("error", error)
+    assert error <= tolerance
+
+
+def test_the_lists_cover_the_corpus(folder):
+    found = {str(path.relative_to(folder)) for path in folder.rglob("*.param*")}
+    assert found == {*MODELS, INT8_MODEL, *(f"graphs-without-weights/{name}.param" for name in GRAPHS.split())}
+
+
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("precision", TOLERANCES)
+def test_models_match_ncnn(name, precision, corpus, folder, record_property):
+    pairs = both_results(folder / name, MODELS[name].picture(corpus), "cpu", precision)
+    check(pairs, TOLERANCES[precision], record_property)
+
+
+def test_models_match_ncnn_on_a_gpu(name, precision, gpu, corpus, folder, record_property):
+    pairs = both_results(folder / name, MODELS[name].picture(corpus), gpu.info.id, precision)
+    check(pairs, TOLERANCES[precision], record_property)
+
+
+def test_the_int8_model_gives_the_same_top_result(devices, corpus, folder, record_property):
+    for device in ["cpu"] if devices == "cpu" else [info.id for info in convolt.devices()]:
+        ((result, expected),) = both_results(folder / INT8_MODEL, FACE.picture(corpus), device)
+        record_property(device, relative_error(result, expected))
+        assert result.argmax() == expected.argmax()
+
+
+def test_a_batch_of_photos_is_classified(corpus, folder):
+    uses = [Use(photo, (227, 227), (104, 117, 123), is_bgr=True) for photo in ("chelsea", "coffee")]
+    model = convolt.load(folder / "squeezenet_v1.1.bin", "cpu")
+    assert model.precision == "fp16"
+    assert model(np.concatenate([use.picture(corpus) for use in uses])).argmax(1).tolist() == [285, 967]
+
+
+def test_graphs_match_ncnn_with_invented_weights(name, corpus, folder, tmp_path, record_property):
+    text = (folder / "graphs-without-weights" / f"{name}.param").read_text()
+    path, entries = write_model(tmp_path / "graph.param", text), parse(text.encode())
+    outputs = None
+    if any(entry.kind in HEADS for entry in entries):
+        with pytest.raises(convolt.ModelError, match="detection heads are not supported") as refusal:
+            convolt.load(path, "cpu")
+        outputs = ast.literal_eval(str(refusal.value).partition("outputs=")[2])
+    side = UNDECLARED_SIDES.get(name) or entries[0].values[0]
+    pairs = both_results(path, Use("coffee", (side, side), (127,) * 3, 1 / 64).picture(corpus), "cpu", "fp32", outputs)
+    path.with_suffix(".bin").unlink()
+    if name.endswith("int8"):
+        record_property("error", max(relative_error(*pair) for pair in pairs))
+        assert all(result.argmax() == expected.argmax() for result, expected in pairs)
+    else:
+        check(pairs, TOLERANCES["fp32"], record_property)
