@@ -103,8 +103,8 @@ CONVOLUTION = [
     case("DeconvolutionDepthWise1D 0=6 1=3 3=2 4=-233 20=10 6=18 7=6", MATRIX),
     case("Deconvolution3D 0=2 1=2 21=3 3=2 13=1 24=1 18=1 19=0 20=1 5=1 6=144", VOLUME),
     case("DeconvolutionDepthWise3D 0=6 1=2 3=2 4=-233 25=7 26=9 27=6 6=48 7=6", VOLUME),
-    case("DeformableConv2D 0=4 1=3 4=1 5=1 6=216 9=1", PICTURE, (18, 5, 7), (9, 5, 7)),
-    case("DeformableConv2D 0=4 1=2 2=2 3=2 6=96", PICTURE, (8, 2, 3)),
+    case("DeformableConv2D 0=4 1=2 11=1 4=1 14=0 5=1 6=16 9=1", (2, 3, 4), (4, 3, 5), (2, 3, 5)),
+    case("DeformableConv2D 0=4 1=1 11=2 2=2 3=2 6=16", (2, 5, 7), (4, 2, 4)),
     case("Unfold 1=3 11=2 2=2 12=1 3=2 13=1 4=1 14=0 15=2 16=1 18=0.5"),
     case("Unfold 1=2 4=-233"),
 ]
@@ -148,7 +148,7 @@ MATRICES = [
     case("Gemm 4=1 7=4 9=6 14=1", MATRIX),
     case("Gemm 2=1 4=1 7=4 9=6 11=1 14=1", MATRIX, (4, 5)),
     case("Gemm 4=1 5=1 7=6 8=5 9=3", MATRIX),
-    *(case(f"Gemm 3=1 5=1 6=1 8=3 9=70 10=4 18={term}", (6, 70)) for term in (400, 411, 601, 612, 800, 810)),
+    *(case(f"Gemm 3=1 5=1 6=1 8=3 9=70 10=4 18={term}", (6, 70)) for term in (400, 411, 602, 610)),
     *(
         case(f"MatMul 0={transposed}", a, b)
         for transposed, a, b in [

@@ -76,20 +76,20 @@ def one_layer(layer, inputs=1, outputs=1):
     return param_text(*declarations, f"{kind} tested {inputs} {outputs} {' '.join(blobs)} {parameters}")
 
 
-def open_ncnn(path):
-    """In fp32."""
+def open_ncnn(path, packs=True):
+    """In fp32. With packed channels, ncnn's depthwise int8 layers are off by 1e-4, which is enough to flip roundings."""
     net, is_binary = ncnn.Net(), path.name.endswith(".param.bin")
     for option in ("fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_storage", "vulkan_compute"):
         setattr(net.opt, f"use_{option}", False)
-    net.opt.num_threads = 1
+    net.opt.num_threads, net.opt.use_packing_layout = 1, packs
     assert (net.load_param_bin if is_binary else net.load_param)(str(path)) == 0
     assert net.load_model(str(path).rpartition(".param")[0] + ".bin") == 0
     return net
 
 
-def run_ncnn(path, inputs, outputs):
+def run_ncnn(path, inputs, outputs, packs=True):
     """On each item of the batch. The blobs of a binary .param are numbers."""
-    net, blob = open_ncnn(path), int if path.suffix == ".bin" else str
+    net, blob = open_ncnn(path, packs), int if path.suffix == ".bin" else str
     results = {name: [] for name in outputs}
     for item in zip(*inputs.values(), strict=True):
         with net.create_extractor() as extractor:

@@ -50,7 +50,7 @@ MODELS = {
     },
 }
 INT8_MODEL = "mobilefacenet-int8.param"
-ON_EVERY_DEVICE = {("models-upconv_7_photo/scale2.0x_model.param", "fp16")}
+SAMPLE_ON_GPUS = "models-upconv_7_photo/scale2.0x_model.param", "fp16"
 
 GRAPHS = """
     FastestDet alexnet blazeface efficientnet_b0 efficientnetv2_b0 googlenet googlenet_int8 mnasnet mobilenet
@@ -59,7 +59,7 @@ GRAPHS = """
     squeezenet squeezenet_int8 squeezenet_ssd squeezenet_ssd_int8 vgg16 vgg16_int8 vision_transformer
     yolo-fastest-1.1 yolo-fastestv2 yolov4-tiny
 """
-SAMPLE_OF_GRAPHS = {"blazeface"}
+SAMPLE_OF_GRAPHS = ["blazeface"]
 UNDECLARED_SIDES = {"FastestDet": 352, "vision_transformer": 384}
 
 
@@ -67,12 +67,14 @@ def pytest_generate_tests(metafunc):
     """What is outside the sample is not collected, since CI counts a skip as a failure."""
     is_all = metafunc.config.getoption("--all-models", False)
     runs = [(name, precision) for name in MODELS for precision in TOLERANCES]
-    if metafunc.function is test_models_match_ncnn_on_a_gpu:
-        metafunc.parametrize(("name", "precision"), runs if is_all else sorted(ON_EVERY_DEVICE))
+    if metafunc.function is test_models_match_ncnn:  # a CPU computes in fp32 at either precision
+        metafunc.parametrize(("name", "precision"), runs if is_all else runs[::2])
+    elif metafunc.function is test_models_match_ncnn_on_a_gpu:
+        metafunc.parametrize(("name", "precision"), runs if is_all else [SAMPLE_ON_GPUS])
     elif metafunc.function is test_the_int8_model_gives_the_same_top_result:
-        metafunc.parametrize("devices", ["all" if is_all else "cpu"])
+        metafunc.parametrize("everywhere", [is_all])
     elif metafunc.function is test_graphs_match_ncnn_with_invented_weights:
-        metafunc.parametrize("name", [name for name in GRAPHS.split() if is_all or name in SAMPLE_OF_GRAPHS])
+        metafunc.parametrize("name", GRAPHS.split() if is_all else SAMPLE_OF_GRAPHS)
 
 
 @pytest.fixture(scope="module")
@@ -80,13 +82,13 @@ def folder(corpus):
     return corpus / "models" / "ncnn"
 
 
-def both_results(path, x, device, precision=None, outputs=None):
+def both_results(path, x, device, precision=None, outputs=None, packs=True):
     """Pairs of ours and ncnn's."""
     with convolt.load(path, device, precision, outputs=outputs) as model:
         inputs = {model.inputs[0].name: x}
         results = model.run(inputs)
         assert precision in (None, model.precision)
-    return list(zip(results.values(), run_ncnn(path, inputs, results).values(), strict=True))
+    return list(zip(results.values(), run_ncnn(path, inputs, results, packs).values(), strict=True))
 
 
 def check(pairs, tolerance, record_property):
@@ -100,8 +102,6 @@ def test_the_lists_cover_the_corpus(folder):
     assert found == {*MODELS, INT8_MODEL, *(f"graphs-without-weights/{name}.param" for name in GRAPHS.split())}
 
 
-@pytest.mark.parametrize("name", MODELS)
-@pytest.mark.parametrize("precision", TOLERANCES)
 def test_models_match_ncnn(name, precision, corpus, folder, record_property):
     pairs = both_results(folder / name, MODELS[name].picture(corpus), "cpu", precision)
     check(pairs, TOLERANCES[precision], record_property)
@@ -112,11 +112,12 @@ def test_models_match_ncnn_on_a_gpu(name, precision, gpu, corpus, folder, record
     check(pairs, TOLERANCES[precision], record_property)
 
 
-def test_the_int8_model_gives_the_same_top_result(devices, corpus, folder, record_property):
-    for device in ["cpu"] if devices == "cpu" else [info.id for info in convolt.devices()]:
-        ((result, expected),) = both_results(folder / INT8_MODEL, FACE.picture(corpus), device)
+def test_the_int8_model_gives_the_same_top_result(everywhere, corpus, folder, record_property):
+    path, x = folder / INT8_MODEL, FACE.picture(corpus)
+    for device in [info.id for info in convolt.devices()] if everywhere else ["cpu"]:
+        ((result, expected),) = both_results(path, x, device, packs=False)
         record_property(device, relative_error(result, expected))
-        assert result.argmax() == expected.argmax()
+        assert result.argmax() == expected.argmax() == run_ncnn(path, {"data": x}, ["fc1"])["fc1"].argmax()
 
 
 def test_a_batch_of_photos_is_classified(corpus, folder):
@@ -135,9 +136,10 @@ def test_graphs_match_ncnn_with_invented_weights(name, corpus, folder, tmp_path,
             convolt.load(path, "cpu")
         outputs = ast.literal_eval(str(refusal.value).partition("outputs=")[2])
     side = UNDECLARED_SIDES.get(name) or entries[0].values[0]
-    pairs = both_results(path, Use("coffee", (side, side), (127,) * 3, 1 / 64).picture(corpus), "cpu", "fp32", outputs)
+    x, is_int8 = Use("coffee", (side, side), (127,) * 3, 1 / 64).picture(corpus), name.endswith("int8")
+    pairs = both_results(path, x, "cpu", "fp32", outputs, packs=not is_int8)
     path.with_suffix(".bin").unlink()
-    if name.endswith("int8"):
+    if is_int8:
         record_property("error", max(relative_error(*pair) for pair in pairs))
         assert all(result.argmax() == expected.argmax() for result, expected in pairs)
     else:

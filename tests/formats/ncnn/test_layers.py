@@ -7,7 +7,7 @@ import pytest
 import convolt
 from convolt.formats.ncnn.layers import LAYERS
 from tests.formats.ncnn import cases
-from tests.formats.ncnn.harness import one_layer, open_ncnn, param_text, relative_error, run_ncnn, write_model
+from tests.formats.ncnn.harness import one_layer, open_ncnn, param_text, run_ncnn, write_model
 
 
 def both_results(case, folder, device="cpu", batch=2, stores_int8=True):
@@ -31,7 +31,7 @@ def assert_close(pairs):
 def compare(folder, lines, x, device="cpu"):
     path = write_model(folder / "model.param", param_text("Input in 0 1 x", *lines))
     results = convolt.load(path, device).run({"x": x})
-    return zip(results.values(), run_ncnn(path, {"x": x}, results).values(), strict=True)
+    return zip(results.values(), run_ncnn(path, {"x": x}, results, packs=False).values(), strict=True)
 
 
 def noise(*shape):
@@ -73,22 +73,21 @@ def test_int8_blobs_pass_from_layer_to_layer(tmp_path, device):
         "ConvolutionDepthWise b 1 1 r b 0=8 1=3 4=1 6=72 7=8 8=1",
         "InnerProduct c 1 1 s1 c 0=4 2=640 8=2",
     ]
-    for result, expected in compare(tmp_path, lines, noise(2, 3, 6, 7), device=device.info.id):
-        assert relative_error(result, expected) < 1e-5
+    assert_close(compare(tmp_path, lines, noise(2, 3, 6, 7), device.info.id))
 
 
 @pytest.mark.parametrize("case", cases.CACHING, ids=str)
 def test_attention_carries_on_from_its_caches(case, tmp_path):
     path = write_model(tmp_path / "layer.param", one_layer(case.layer, len(case.shapes) + 2, 3))
-    net, random, caches = open_ncnn(path), np.random.default_rng(1), [ncnn.Mat(), ncnn.Mat()]
-    for _ in range(2):  # ncnn takes only the caches that it has made itself
-        blobs = [ncnn.Mat(x).clone() for x in [random.standard_normal(shape, "f4") for shape in case.shapes]] + caches
-        inputs = [np.array(blob)[None] for blob in blobs if not blob.empty()]
-        extractor = net.create_extractor()
-        for number, blob in enumerate(blobs):
+    net, model, random = open_ncnn(path), convolt.load(path, "cpu"), np.random.default_rng(1)
+    theirs, ours = [ncnn.Mat(), ncnn.Mat()], [np.zeros((1, 1, 0, 1), "f4")] * 2  # ncnn's layout is its own affair
+    for _ in range(2):
+        arrays, extractor = [random.standard_normal(shape, "f4") for shape in case.shapes], net.create_extractor()
+        for number, blob in enumerate([ncnn.Mat(x).clone() for x in arrays] + theirs):
             extractor.input(f"x{number}", blob)
-        y, *caches = (extractor.extract(f"y{number}", 1 if number else 0)[1] for number in range(3))
-    assert_close(zip(convolt.load(path, "cpu")(*inputs), (np.array(blob)[None] for blob in (y, *caches)), strict=True))
+        expected, *theirs = (extractor.extract(f"y{number}", 1 if number else 0)[1] for number in range(3))
+        result, *ours = model(*(x[None] for x in arrays), *ours)
+        assert_close([(result[0], np.array(expected))])
 
 
 def test_halves_are_rounded_away_from_zero(tmp_path):

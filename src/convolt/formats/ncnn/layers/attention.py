@@ -38,7 +38,7 @@ def multi_head(
     kv_cache: Flag = 0,
     arithmetic: Arithmetic,
 ) -> Forward:
-    """A cache is a blob of (heads, positions, channels)."""
+    """A cache is of (heads, positions, channels), and starts empty. Weights in blocks have 4 or 6 bits, not 8."""
     qdim = columns_of(weight_data_size, embed_dim)
     if num_heads < 1 or embed_dim % num_heads:
         raise ModelError(f"{embed_dim} channels cannot be split among {num_heads} heads")

@@ -20,9 +20,7 @@ from convolt.graph.movement import reshape, transpose
 from convolt.scalar.dtypes import Array, DType
 from convolt.scalar.index import ceil_div, equal
 
-QuantizeTerm: TypeAlias = Literal[
-    0, 1, 2, 3, 400, 401, 402, 410, 411, 412, 600, 601, 602, 610, 611, 612, 800, 801, 802, 810, 811, 812
-]
+QuantizeTerm: TypeAlias = Literal[0, 1, 2, 3, 400, 401, 402, 410, 411, 412, 600, 601, 602, 610, 611, 612]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -154,6 +152,7 @@ def gemm(
     output_elemtype: Flag = 0,
     constant_tile: PerAxis,
 ) -> Forward:
+    """Weights in blocks have 4 or 6 bits, not 8."""
     m, n, k = constantM, constantN, constantK
     if arithmetic.bits and (constantA or transA or not constantB or not transB):
         raise ModelError("only a constant and transposed B can be quantised in blocks")
