@@ -123,6 +123,7 @@ POOLING = [
     *(case(f"Pooling 0={kind} 1=3 11=2 2=3 12=2 5={mode}") for kind in (0, 1) for mode in range(4)),
     *(case(f"Pooling 0=1 1=3 2=2 3=1 14=0 13=0 15=1 5={mode} 6={counts}") for mode in (0, 1) for counts in (0, 1)),
     case("Pooling 0=1 1=3 2=2 5=2 6=1"),
+    case("Pooling 0=1 1=4 2=2 3=1 14=2 5=3"),
     case("Pooling 1=3 2=2 3=1"),
     *(case(f"Pooling 0={kind} {how}") for kind in (0, 1) for how in ("4=1", "7=1 8=3 18=2")),
     case("Pooling 0=1 7=1 8=-233 18=3"),

@@ -114,10 +114,11 @@ def test_models_match_ncnn_on_a_gpu(name, precision, gpu, corpus, folder, record
 
 def test_the_int8_model_gives_the_same_top_result(everywhere, corpus, folder, record_property):
     path, x = folder / INT8_MODEL, FACE.picture(corpus)
+    (usual,) = run_ncnn(path, {"data": x}, ["fc1_fc1_scale"]).values()
     for device in [info.id for info in convolt.devices()] if everywhere else ["cpu"]:
         ((result, expected),) = both_results(path, x, device, packs=False)
         record_property(device, relative_error(result, expected))
-        assert result.argmax() == expected.argmax() == run_ncnn(path, {"data": x}, ["fc1"])["fc1"].argmax()
+        assert result.argmax() == expected.argmax() == usual.argmax()
 
 
 def test_a_batch_of_photos_is_classified(corpus, folder):
