@@ -19,7 +19,7 @@ def read_network(path: Path, data: bytes) -> Network:
     """The network in the file at `path`, whose contents are `data`."""
     if path.suffix.lower() not in _READERS:
         raise ModelError(
-            "its name ends in none of .onnx, .param or .bin (ncnn) and .json (waifu2x), so its format is unknown"
+            "its name ends in neither .onnx, .param or .bin (ncnn) nor .json (waifu2x), so its format is unknown"
         )
     network: Network = importlib.import_module(_READERS[path.suffix.lower()]).read(path, data)
     return network

@@ -77,7 +77,7 @@ def one_layer(layer, inputs=1, outputs=1):
 
 
 def open_ncnn(path, packs=True):
-    """In fp32. With packed channels, ncnn's depthwise int8 layers are off by 1e-4, which is enough to flip roundings."""
+    """In fp32. With packed channels, ncnn's depthwise int8 layers are off by 1e-4, enough to flip roundings."""
     net, is_binary = ncnn.Net(), path.name.endswith(".param.bin")
     for option in ("fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_storage", "vulkan_compute"):
         setattr(net.opt, f"use_{option}", False)
