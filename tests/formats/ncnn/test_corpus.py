@@ -131,7 +131,7 @@ def test_a_batch_of_photos_is_classified(corpus, folder):
 def test_graphs_match_ncnn_with_invented_weights(name, corpus, folder, tmp_path, record_property):
     text = (folder / "graphs-without-weights" / f"{name}.param").read_text()
     path, entries = write_model(tmp_path / "graph.param", text), parse(text.encode())
-    outputs = None
+    outputs = [*entries[-1].inputs, *entries[-1].outputs] if entries[-1].kind == "Softmax" else None  # it hides errors
     if any(entry.kind in HEADS for entry in entries):
         with pytest.raises(convolt.ModelError, match="detection heads are not supported") as refusal:
             convolt.load(path, "cpu")

@@ -82,8 +82,9 @@ def test_the_binary_sample_is_what_ncnn_reads(tmp_path):
         TEXT.replace("\n", "  \n\n").replace(" ", " \t"),
         TEXT.replace("-23310=1,0.5", "10=5.000000e-01,"),
         TEXT.replace("0=1 ", "0=1 31=1 -23330=4,1,1,1,1 "),
+        TEXT + "ReLU uncounted 1 1 y z",
     ],
-    ids=["crlf", "bom", "no final newline", "white space", "array without a length", "hints"],
+    ids=["crlf", "bom", "no final newline", "white space", "array without a length", "hints", "uncounted layer"],
 )
 def test_spellings_give_the_same_result(graph, tmp_path):
     assert convolt.load(save(tmp_path, graph), "cpu")(X).tolist() == Y
@@ -145,7 +146,6 @@ MALFORMED = {
     "nor text in UTF-8": TEXT.encode("utf-16"),
     "the counts of its layers and blobs": "7767517\n",
     "announces 2 layers but has 1": TEXT.replace(PRODUCT, ""),
-    "announces 2 layers but has 3": TEXT + "ReLU r 1 1 y z",
     "line 4: a layer starts with its type": TEXT.replace("fc ", ""),
     'line 4: InnerProduct "fc" announces 2 blobs but names 1': TEXT.partition(" y ")[0],
     "line 4: '2=' is not a parameter": TEXT.replace("2=3", "2="),

@@ -63,10 +63,10 @@ def _text(data: bytes) -> list[Entry]:
     if len(lines) < 2 or len(counts := lines[1][1]) != 2 or not all(map(str.isdecimal, counts)):
         raise ModelError(f"the counts of its layers and blobs do not follow the line {_MAGIC}")
     entries = []
-    for number, words in lines[2:]:
+    for number, words in lines[2:][: int(counts[0])]:  # ncnn reads no further, and some of its own files go on
         with blaming(f"line {number}"):
             entries.append(_line(words))
-    if len(entries) != int(counts[0]):
+    if len(entries) < int(counts[0]):
         raise ModelError(f"it announces {counts[0]} layers but has {len(entries)}; it is cut short, or was edited")
     return entries
 

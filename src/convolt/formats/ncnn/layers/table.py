@@ -67,7 +67,9 @@ class Layer:
 
     @cached_property
     def choices(self) -> dict[str, tuple[Any, ...]]:
-        return {name: get_args(kind) for name, kind in self._types.items() if get_origin(kind) is Literal}
+        """The values that each parameter may have, where those are few and it is more than a flag."""
+        literals = {name: kind for name, kind in self._types.items() if get_origin(kind) is Literal}
+        return {name: get_args(kind) for name, kind in literals.items() if kind != Flag}
 
     def parameters(self, values: Mapping[int, Value]) -> dict[str, Any]:
         """`values` by name, as the types that the function takes. One error tells all that is wrong with them."""
