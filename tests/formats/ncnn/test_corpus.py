@@ -131,17 +131,25 @@ def test_a_batch_of_photos_is_classified(corpus, folder):
 def test_graphs_match_ncnn_with_invented_weights(name, corpus, folder, tmp_path, record_property):
     text = (folder / "graphs-without-weights" / f"{name}.param").read_text()
     path, entries = write_model(tmp_path / "graph.param", text), parse(text.encode())
-    outputs = [*entries[-1].inputs, *entries[-1].outputs] if entries[-1].kind == "Softmax" else None  # it hides errors
-    if any(entry.kind in HEADS for entry in entries):
-        with pytest.raises(convolt.ModelError, match="detection heads are not supported") as refusal:
-            convolt.load(path, "cpu")
-        outputs = ast.literal_eval(str(refusal.value).partition("outputs=")[2])
+    is_detector, is_int8 = any(entry.kind in HEADS for entry in entries), name.endswith("int8")
+    outputs = cut_before_heads(path) if is_detector else None
+    if entries[-1].kind == "Softmax":  # which saturates on such weights, and would hide errors
+        outputs = [*entries[-1].inputs, *entries[-1].outputs]
     side = UNDECLARED_SIDES.get(name) or entries[0].values[0]
-    x, is_int8 = Use("coffee", (side, side), (127,) * 3, 1 / 64).picture(corpus), name.endswith("int8")
+    x = Use("coffee", (side, side), (127,) * 3, 1 / 64).picture(corpus)
     pairs = both_results(path, x, "cpu", "fp32", outputs, packs=not is_int8)
-    path.with_suffix(".bin").unlink()
-    if is_int8:
-        record_property("error", max(relative_error(*pair) for pair in pairs))
-        assert all(result.argmax() == expected.argmax() for result, expected in pairs)
-    else:
+    if not is_int8:
         check(pairs, TOLERANCES["fp32"], record_property)
+    elif is_detector:  # it has no top result, and flipped roundings spread: as they do between ncnn's own layouts
+        packed = run_ncnn(path, {"data": x}, outputs).values()
+        spread = max(relative_error(y, expected) for y, (_, expected) in zip(packed, pairs, strict=True))
+        check(pairs, max(2 * spread, TOLERANCES["fp32"]), record_property)
+    else:
+        assert all(result.argmax() == expected.argmax() for result, expected in pairs)
+    path.with_suffix(".bin").unlink()  # they come to gigabytes
+
+
+def cut_before_heads(path):
+    with pytest.raises(convolt.ModelError, match="detection heads are not supported") as refusal:
+        convolt.load(path, "cpu")
+    return ast.literal_eval(str(refusal.value).partition("outputs=")[2])
