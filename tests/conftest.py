@@ -83,7 +83,18 @@ def cuda():
     return device_of_kind("cuda")
 
 
-def pytest_collection_modifyitems(items):
+def pytest_configure(config):
+    config.addinivalue_line("markers", "sample(is_sampled): without --all-models, run only the parameters it accepts")
+
+
+def is_sampled(item):
+    """A device is passed as its kind."""
+    return all(mark.args[0](**item.callspec.params) for mark in item.iter_markers("sample"))
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--all-models"):
+        items[:] = filter(is_sampled, items)
     if "cuda" not in KINDS:
         items[:] = [item for item in items if "cuda" not in item.fixturenames]
 

@@ -45,6 +45,21 @@ def walk(nodes: Sequence[Node], given: Given, outputs: Sequence[str], may_cut: b
     return {name: state.find(name) for name in outputs}
 
 
+def in_working_order(nodes: Sequence[Node]) -> list[Node]:
+    """Each after those that make its inputs, and otherwise as given. Converters to fp16 append their casts."""
+    makers = {name: number for number, node in enumerate(nodes) for name in node.outputs if name}
+    order, seen = list[Node](), set[int]()
+    stack = [(number, False) for number in reversed(range(len(nodes)))]
+    while stack:
+        number, is_ready = stack.pop()
+        if is_ready:
+            order.append(nodes[number])
+        elif number not in seen:
+            seen.add(number)
+            stack += [(number, True), *((makers[name], False) for name in nodes[number].inputs if name in makers)]
+    return order
+
+
 def _needed(nodes: Sequence[Node], outputs: Iterable[str]) -> list[Node]:
     names, kept = set(outputs), []
     for node in reversed(nodes):

@@ -1,6 +1,8 @@
 """Keeps fp16 safe. A kernel that meets a value too large for it sets a flag, and the model goes over to fp32."""
 
+import inspect
 import threading
+import traceback
 import warnings
 import weakref
 from collections.abc import Callable, Sequence
@@ -15,6 +17,8 @@ from convolt.scalar.dtypes import Array
 
 #: Queues a model's work in a precision. Gives the engine that took it, and its results.
 Launcher = Callable[[Precision], tuple[Engine, Sequence[DeviceArray]]]
+
+_SPOILT = "so its latest results on the device are wrong; from here on it runs in fp32"
 
 
 class Guard:
@@ -47,6 +51,7 @@ class Guard:
 
             def check() -> None:
                 if _has_overflowed(flag):
+                    self._switch(_SPOILT)  # `poll` has not, if the model has let go of that engine since
                     raise PrecisionError(f"{self._name} overflowed fp16 and has gone over to fp32; call it again")
 
             for each in results:
@@ -59,13 +64,19 @@ class Guard:
             with self._lock:
                 flags = [engine.overflow for engine in self._unchecked]
             if any(map(_has_overflowed, flags)):
-                self._switch("so its latest results on the device are wrong; from here on it runs in fp32")
+                self._switch(_SPOILT)
 
     def _switch(self, outcome: str) -> None:
         with self._lock:
             was, self.precision = self.precision, "fp32"
         if was != self.precision:
-            warnings.warn(f"{self._name} has values too large for fp16, {outcome}", PrecisionWarning, stacklevel=5)
+            warnings.warn(f"{self._name} has values too large for fp16, {outcome}", PrecisionWarning, _depth())
+
+
+def _depth() -> int:
+    """The stack level, for its caller, of the user's line."""
+    homes = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    return next((level for level, home in enumerate(homes) if not home.startswith("convolt.")), 1)
 
 
 def _has_overflowed(flag: Memory | None) -> bool:

@@ -7,6 +7,7 @@ program assumed, as when an open size turns out to be 1 and broadcasts.
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import threading
 from collections.abc import Hashable, Mapping, Sequence
@@ -112,24 +113,22 @@ class Variants:
 
     def _choose(self, arrays: Mapping[str, DeviceArray | Array]) -> Engine:
         shapes, request = {name: x.shape for name, x in arrays.items()}, self._request
-        generals, failure = [request.shapes], None
+        generals = [request.shapes]
         if self.general.takes_other_shapes and not request.shapes:
             generals.append({name: _opened(shape) for name, shape in shapes.items()})
         else:
             bind_sizes({x.name: x.shape or () for x in self.general.inputs}, shapes, (), may_be_empty=True)
         for general in generals:
-            try:
+            with contextlib.suppress(InputError, ModelError):  # specialising either mends it, or fails and says why
                 if isinstance(engine := self._obtain(general, {}), Engine):
                     program = engine.program
                     bind_sizes({port.name: port.shape for port in program.inputs}, shapes, program.requirements)
                     return engine
-            except (InputError, ModelError) as error:
-                failure = error
         try:
             return self._specialise(shapes, arrays)
         except ModelError as error:
             given = ", ".join(f'"{name}" of shape {describe(shape)}' for name, shape in shapes.items())
-            raise InputError(f"the model cannot take input {given}: {error}") from failure
+            raise InputError(f"the model cannot take input {given}: {error}") from None
 
     def _specialise(self, shapes: Mapping[str, tuple[int, ...]], arrays: Mapping[str, DeviceArray | Array]) -> Engine:
         while True:

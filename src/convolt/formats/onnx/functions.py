@@ -1,8 +1,8 @@
 """Operators that ONNX, or the model itself, defines as a function of other operators."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import onnx
 from onnx import helper
@@ -10,6 +10,9 @@ from onnx import helper
 from convolt.errors import ModelError
 from convolt.scalar.dtypes import DType
 from convolt.scalar.index import Shape
+
+#: A model's own functions, by domain, name and overload.
+Functions: TypeAlias = Mapping[tuple[str, str, str], onnx.FunctionProto]
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,7 @@ class Definition:
         body: onnx.FunctionProto = onnx.FunctionProto.FromString(self._serialized(node, inputs))
         values = self._defaults | {each.name: each for each in node.attribute}
         absent = set(body.input) - {name for name, x in zip(body.input, inputs, strict=False) if x}
-        for inner in body.node:
+        for inner in _with_branches(body.node):
             inner.input[:] = ["" if name in absent else name for name in inner.input]
             for reference in [each for each in inner.attribute if each.ref_attr_name]:
                 name, value = reference.name, values.get(reference.ref_attr_name)
@@ -59,12 +62,11 @@ class Definition:
         return bytes(body)
 
 
-def find_definition(domain: str, name: str, version: int, functions: Sequence[onnx.FunctionProto]) -> Definition | None:
-    for function in functions:
-        if (function.domain, function.name) == (domain, name):
-            return Definition(function, version)
+def find_definition(node: onnx.NodeProto, domain: str, version: int, functions: Functions) -> Definition | None:
+    if (function := functions.get((domain, node.op_type, node.overload))) is not None:
+        return Definition(function, version)
     try:
-        schema = onnx.defs.get_schema(name, version, domain)
+        schema = onnx.defs.get_schema(node.op_type, version, domain)
     except onnx.defs.SchemaError:
         return None
     return Definition(schema, version) if is_function(schema) else None
@@ -72,6 +74,12 @@ def find_definition(domain: str, name: str, version: int, functions: Sequence[on
 
 def is_function(schema: Any) -> bool:
     return bool(schema.function_opset_versions or schema.context_dependent_function_opset_versions)
+
+
+def _with_branches(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    for node in nodes:
+        yield node
+        yield from _with_branches(inner for each in node.attribute for inner in each.g.node)
 
 
 def _type(dtype: DType, shape: Shape) -> onnx.TypeProto:

@@ -12,8 +12,9 @@ from convolt.errors import ModelError
 from convolt.formats.network import Network, blaming
 from convolt.formats.onnx.scope import Scope
 from convolt.formats.onnx.tensors import TensorReader, element_type
-from convolt.graph.build import cast, placeholder
-from convolt.graph.core import Tensor, open_size
+from convolt.graph.build import cast, make, placeholder
+from convolt.graph.core import Tensor, in_order, open_size
+from convolt.graph.primitives import Reindex, positions
 from convolt.scalar.index import Int
 
 _OLDEST_OPSET = 6
@@ -27,6 +28,8 @@ class _Onnx(Network):
             raise ModelError(f"opset {opset} is too old; export it with {_OLDEST_OPSET} or later")
         self._model, self._tensors = model, TensorReader(folder)
         self._weights = {each.name: each for each in model.graph.initializer}
+        self._functions = {(each.domain, each.name, each.overload): each for each in model.functions}
+        self._outputs = {each.name: each for each in model.graph.output}
         self._open_sizes: dict[object, Int] = {}
         self.inputs = {each.name: self._declare(each) for each in model.graph.input if each.name not in self._weights}
         self.side_files = self._tensors.files
@@ -37,17 +40,17 @@ class _Onnx(Network):
         def given(name: str) -> Tensor | None:
             return self._tensors.read(self._weights[name]) if name in self._weights else inputs.get(name)
 
-        graph, scope = self._model.graph, Scope(self._model.opset_import, self._tensors, self._model.functions)
-        results = scope.run(graph.node, given, outputs or [each.name for each in graph.output])
+        graph, scope = self._model.graph, Scope(self._model.opset_import, self._tensors, self._functions)
+        results = scope.run(graph.node, given, outputs or list(self._outputs))
         for name, y in results.items():
             declared = self.declared(name)
             is_alike = declared and declared.dtype.is_float and y.dtype.is_float
             results[name] = cast(y, declared.dtype if declared and is_alike else scope.types[name])
-        return results
+        return _with_requirements(results, scope.measured)
 
     def declared(self, output: str) -> Tensor | None:
         with contextlib.suppress(ModelError):
-            return next((self._declare(each) for each in self._model.graph.output if each.name == output), None)
+            return self._declare(self._outputs[output]) if output in self._outputs else None
         return None
 
     def _declare(self, info: onnx.ValueInfoProto) -> Tensor:
@@ -73,6 +76,16 @@ def read(path: Path, data: bytes) -> Network:
     if not model.graph.output or not model.opset_import:
         raise ModelError("it is not an ONNX model with an output and an opset, and may be cut short")
     return _Onnx(model, path.parent)
+
+
+def _with_requirements(outputs: dict[str, Tensor], measured: Sequence[Tensor]) -> dict[str, Tensor]:
+    """A tensor's shape is right only if what it requires of the open sizes holds, even if it is never computed."""
+    computed = set(in_order(outputs.values()))
+    needs = [(each.condition, each.message) for x in in_order(measured) if x not in computed for each in x.requirements]
+    if not needs:
+        return outputs
+    name, y = next(iter(outputs.items()))
+    return outputs | {name: make(Reindex(positions(y.shape), target=positions(y.shape)), [y], y.shape, y.dtype, needs)}
 
 
 def _identity(axis: onnx.TensorShapeProto.Dimension) -> object:

@@ -10,16 +10,17 @@ import onnx
 from onnx import helper
 
 from convolt.errors import ModelError
-from convolt.formats.onnx.functions import Definition, find_definition
+from convolt.formats.onnx.functions import Definition, Functions, find_definition
 from convolt.formats.onnx.operators import OPERATORS
 from convolt.formats.onnx.tensors import TensorReader
-from convolt.formats.walk import Given, Node, walk
+from convolt.formats.walk import Given, Node, in_working_order, walk
 from convolt.graph.build import cast
 from convolt.graph.core import Tensor
 from convolt.graph.sizes import require_constant
 from convolt.scalar.dtypes import DType
 
 _DEEPEST = 16  # functions within functions
+_MEASURING = ("Shape", "Size", "EyeLike")
 
 
 class Scope:
@@ -29,30 +30,31 @@ class Scope:
         self,
         opsets: Iterable[onnx.OperatorSetIdProto],
         tensors: TensorReader,
-        functions: Sequence[onnx.FunctionProto],
+        functions: Functions,
         depth: int = 0,
     ) -> None:
         self._opsets = {_domain(each.domain): each.version for each in opsets}
         self._tensors, self._functions, self._depth = tensors, functions, depth
         self.types: dict[str, DType] = {}
+        #: The tensors whose sizes have been read. The outputs may depend on them in no other way.
+        self.measured: list[Tensor] = []
 
     def run(self, nodes: Iterable[onnx.NodeProto], given: Given, outputs: Sequence[str]) -> dict[str, Tensor]:
         def widened(name: str) -> Tensor | None:
             return (x := given(name)) and self._widen(name, x)
 
-        return walk([self._node(node) for node in nodes], widened, outputs, may_cut=not self._depth)
+        return walk(in_working_order([self._node(node) for node in nodes]), widened, outputs, may_cut=not self._depth)
 
     def _node(self, node: onnx.NodeProto) -> Node:
         domain, version = _domain(node.domain), self._opsets.get(_domain(node.domain), 0)
-        inputs = list(node.input)
+        inputs = [*node.input, *_captured(node)]
         if node.op_type == "If" and self._depth:  # functions branch on what they are given, which folds
-            inputs += _captured(node)
             objections, run = [], partial(self._branch, node)
         elif operator := OPERATORS.get((domain, node.op_type)):
             objections = operator.objections({each.name: _plain(each) for each in node.attribute})
             run = partial(self._call, node)
         else:
-            definition = find_definition(domain, node.op_type, version, self._functions)
+            definition = find_definition(node, domain, version, self._functions)
             objections = definition.objections(node) if definition else ["the operator is not supported"]
             run = partial(self._expand, node, definition)
         return Node(node.op_type, node.name or "".join(node.output[:1]), inputs, list(node.output), run, objections)
@@ -62,6 +64,8 @@ class Scope:
         operator = OPERATORS[_domain(node.domain), node.op_type]
         attributes = {a.name: self._tensors.read(a.t) if a.type == a.TENSOR else _plain(a) for a in node.attribute}
         results = operator(inputs, attributes, opset=self._opsets.get("", 0), outputs=len(node.output))
+        if node.op_type in _MEASURING:
+            self.measured += filter(None, inputs)
         floats = (self.types[name] for name in node.input if name and self.types[name].is_float)
         held = DType.F32 if operator.sets_type else next(floats, DType.F32)
         return [self._widen(name, y, held) for name, y in zip(node.output, results, strict=False)]
@@ -81,6 +85,7 @@ class Scope:
         names = {name: inner for name, inner in zip(node.output, body.output, strict=False) if name}
         results = scope.run(body.node, given.get, list(names.values()))
         self.types |= {name: scope.types[inner] for name, inner in names.items()}
+        self.measured += scope.measured
         return [results[names[name] if name else next(iter(results))] for name in node.output]
 
     def _branch(self, node: onnx.NodeProto, inputs: list[Tensor | None]) -> list[Tensor]:
@@ -88,6 +93,7 @@ class Scope:
         chosen = "then_branch" if require_constant(inputs[0]).item() else "else_branch"
         graph = next(each.g for each in node.attribute if each.name == chosen)
         given, outputs = dict(zip(_captured(node), inputs[1:], strict=True)), [each.name for each in graph.output]
+        given |= {each.name: self._tensors.read(each) for each in graph.initializer}
         results = self.run(graph.node, given.get, outputs)
         self.types |= {name: self.types[inner] for name, inner in zip(node.output, outputs, strict=True)}
         return [results[name] for name in outputs]
@@ -111,6 +117,8 @@ def _domain(name: str) -> str:
 
 
 def _plain(attribute: onnx.AttributeProto) -> Any:
+    if attribute.ref_attr_name or not attribute.type:
+        raise ModelError(f'an attribute "{attribute.name}" has no value')
     value = helper.get_attribute_value(attribute)
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
@@ -119,10 +127,9 @@ def _captured(node: onnx.NodeProto) -> list[str]:
     """The tensors from outside that a node's branches read."""
     nodes = [inner for each in node.attribute for inner in each.g.node]
     read = {name for inner in nodes for name in (*inner.input, *_captured(inner))}
-    made = {name for inner in nodes for name in inner.output} | {
-        x.name for each in node.attribute for x in each.g.input
-    }
-    return sorted(read - made - {""})
+    made = {name for inner in nodes for name in inner.output}
+    own = {x.name for each in node.attribute for x in (*each.g.input, *each.g.initializer)}
+    return sorted(read - made - own - {""})
 
 
 @cache

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from convolt.formats.onnx.operators.table import Ints, Sizes, operator
+from convolt.formats.onnx.operators.table import Ints, Sizes, TypeCode, operator
 from convolt.formats.onnx.tensors import element_type
 from convolt.graph import build, movement
 from convolt.graph.build import arange, elementwise, number
@@ -36,7 +36,7 @@ def constant_of_shape(shape: Sizes, *, value: Tensor | None = None) -> Tensor:
 
 
 @operator("EyeLike", sets_type=True)
-def eye_like(x: Tensor, *, dtype: int = 0, k: int = 0) -> Tensor:
+def eye_like(x: Tensor, *, dtype: TypeCode = 0, k: int = 0) -> Tensor:
     rows, columns = x.shape
     return build.cast(
         elementwise("equal", arange(rows, 0, 2) + k, arange(columns, 1, 2)), element_type(dtype) if dtype else x.dtype
@@ -72,6 +72,6 @@ def identity(x: Tensor) -> Tensor:
 
 
 @operator("Cast", sets_type=True)
-def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
+def cast(x: Tensor, *, to: TypeCode, saturate: int = 1, round_mode: str = "up") -> Tensor:
     # `saturate` and `round_mode` concern only 8-bit floats, which are refused.
     return build.cast(x, element_type(to))

@@ -1,5 +1,6 @@
 """Convolutions and matrix products."""
 
+from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
 from convolt.errors import ModelError
@@ -8,7 +9,7 @@ from convolt.graph import convolution, movement
 from convolt.graph.core import Tensor
 from convolt.graph.deformable import deformable_conv
 from convolt.graph.matmul import dot, einsum
-from convolt.scalar.index import Int, Shape, known
+from convolt.scalar.index import Int, Shape, equal, known
 
 AutoPad: TypeAlias = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
 
@@ -17,10 +18,14 @@ def padding(
     space: Shape, taps: Ints, auto_pad: AutoPad, pads: Ints, strides: Ints | None, dilations: Ints | None
 ) -> list[tuple[Int, Int]]:
     """The (before, after) of each spatial axis, for a convolution or a pooling."""
-    if auto_pad in ("NOTSET", "VALID"):
-        return list(pairs(pads)) if pads and auto_pad == "NOTSET" else [(0, 0)] * len(taps)
-    axes = zip(space, *_reaches(taps, strides, dilations), strict=True)
-    return [_halves(convolution.same_padding(*axis), auto_pad) for axis in axes]
+    amounts: list[tuple[Int, Int]] = [(0, 0)] * len(taps)
+    if auto_pad == "NOTSET":
+        return list(pairs(pads)) or amounts
+    if auto_pad != "VALID":
+        axes = zip(space, *_reaches(taps, strides, dilations), strict=True)
+        amounts = [_halves(convolution.same_padding(*axis), auto_pad) for axis in axes]
+    _check_agreement(pads, amounts, auto_pad)
+    return amounts
 
 
 @operator("Conv")
@@ -67,6 +72,8 @@ def conv_transpose(
             totals = [total + step * size - wanted for total, step, size, wanted in axes]
             extras = [extra + max(-total, 0) for extra, total in zip(extras, totals, strict=True)]
         amounts = [(int(a), int(b)) for a, b in (_halves(max(total, 0), auto_pad) for total in totals)]
+    if auto_pad != "NOTSET" and not output_shape:  # beside which ONNX defines `pads` to mean nothing
+        _check_agreement(pads, amounts, auto_pad)
     return convolution.conv_transpose(x, weights, bias, strides, amounts, extras, dilations, group)
 
 
@@ -85,8 +92,13 @@ def deform_conv(
     pads: Ints = (),
     strides: Ints | None = None,
 ) -> Tensor:
-    ones = [1] * len(_taps(weights, kernel_shape))
-    starts = pads[: len(ones)] or [0] * len(ones)
+    taps = _taps(weights, kernel_shape)
+    ones, amounts = [1] * len(taps), pairs(pads) or [(0, 0)] * len(taps)
+    axes = zip(x.shape[2:], amounts, *_reaches(taps, strides, dilations), offsets.shape[2:], strict=True)
+    sizes = [((size + sum(pair) - reach) // step + 1, given) for size, pair, reach, step, given in axes]
+    if any(equal(*pair) == 0 for pair in sizes):
+        raise ModelError("its offsets are not of the size that its pads, strides and dilations give")
+    starts = [before for before, _ in amounts]
     return deformable_conv(
         x, weights, bias, offsets, mask, strides or ones, starts, dilations or ones, group, offset_group
     )
@@ -118,6 +130,12 @@ def gemm(
 @operator("Einsum")
 def summation(*operands: Tensor, equation: str) -> Tensor:
     return einsum(equation, operands)
+
+
+def _check_agreement(pads: Ints, amounts: Sequence[tuple[Int, Int]], auto_pad: AutoPad) -> None:
+    """ONNX allows only one of the two, but exporters write zeros or the same amounts beside `auto_pad`."""
+    if any(pads) and pairs(pads) != [known(pair) for pair in amounts]:
+        raise ModelError(f'pads {list(pads)} contradict auto_pad "{auto_pad}"')
 
 
 def _taps(weights: Tensor, kernel_shape: Ints | None) -> Ints:

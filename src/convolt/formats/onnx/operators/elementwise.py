@@ -227,7 +227,7 @@ def dropout(
     opset: int,
     ratio: float = 0.5,
     seed: int = 0,
-    is_test: int = 1,
+    is_test: Literal[1] = 1,
 ) -> tuple[Tensor, Tensor]:
     """Not while training."""
     if is_training is not None and is_training.any() and (rate is None or require_constant(rate).any()):

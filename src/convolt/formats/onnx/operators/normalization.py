@@ -22,7 +22,7 @@ def batch_norm(
     momentum: float = 0.9,
     training_mode: int = 0,
     spatial: int = 1,
-    is_test: int = 1,
+    is_test: Literal[1] = 1,
 ) -> list[Tensor]:
     running = []
     if training_mode:

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from convolt.formats.onnx.operators import convolution
 from convolt.formats.onnx.operators.reduction import softmax
-from convolt.formats.onnx.operators.table import MICROSOFT, OPERATORS, axis_of, operator
+from convolt.formats.onnx.operators.table import MICROSOFT, OPERATORS, TypeCode, axis_of, operator
 from convolt.formats.onnx.tensors import element_type
 from convolt.graph import movement
 from convolt.graph.build import cast, elementwise, where
@@ -28,7 +28,7 @@ def quantize_linear(
     *,
     axis: int = 1,
     block_size: int = 0,
-    output_dtype: int = 0,
+    output_dtype: TypeCode = 0,
     precision: Literal[0, 1] = 0,
     saturate: int = 1,
 ) -> Tensor:
@@ -41,7 +41,7 @@ def quantize_linear(
 @operator("DequantizeLinear", domain=MICROSOFT)
 @operator("DequantizeLinear")
 def dequantize_linear(
-    x: Tensor, scale: Tensor, zero: Zero = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
+    x: Tensor, scale: Tensor, zero: Zero = None, *, axis: int = 1, block_size: int = 0, output_dtype: TypeCode = 0
 ) -> Tensor:
     """From integers of 8, 16 or 32 bits."""
     y = dequantize(x, _spread(scale, x, axis, block_size), zero and _spread(zero, x, axis, block_size))

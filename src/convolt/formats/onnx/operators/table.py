@@ -4,9 +4,10 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, TypeAlias, TypeVar, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeAlias, TypeVar, get_args, get_origin
 
 from convolt.errors import ModelError
+from convolt.formats.onnx.tensors import element_type
 from convolt.graph.core import Tensor
 from convolt.graph.sizes import as_sizes, require_constant
 from convolt.scalar.dtypes import Array
@@ -14,6 +15,7 @@ from convolt.scalar.index import Int
 
 Ints: TypeAlias = Sequence[int]
 Sizes: TypeAlias = list[Int]
+TypeCode: TypeAlias = Annotated[int, "the number of an element type"]
 Function = TypeVar("Function", bound=Callable[..., Tensor | Sequence[Tensor]])
 Item = TypeVar("Item")
 
@@ -33,6 +35,11 @@ class Operator:
                 objections.append(f'attribute "{name}" is not supported')
             elif (choices := self.choices.get(name)) and value not in choices:
                 objections.append(f'{name} "{value}" is not supported (only {", ".join(map(str, choices))})')
+            elif self._keywords[name] == TypeCode and isinstance(value, int) and value:
+                try:
+                    element_type(value)
+                except ModelError as error:
+                    objections.append(f'attribute "{name}": {error}')
         return objections
 
     def __call__(self, inputs: Sequence[Tensor | None], attributes: Mapping[str, Any], **context: int) -> list[Tensor]:
