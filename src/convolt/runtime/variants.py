@@ -115,7 +115,8 @@ class Variants:
         shapes, request = {name: x.shape for name, x in arrays.items()}, self._request
         generals = [request.shapes]
         if self.general.takes_other_shapes and not request.shapes:
-            generals.append({name: _opened(shape) for name, shape in shapes.items()})
+            if all(0 not in shape for shape in shapes.values()):  # an open size is never zero
+                generals.append({name: _opened(shape) for name, shape in shapes.items()})
         else:
             bind_sizes({x.name: x.shape or () for x in self.general.inputs}, shapes, (), may_be_empty=True)
         for general in generals:

@@ -104,7 +104,9 @@ def deform_conv(
     )
 
 
-operator("MatMul")(dot)
+@operator("MatMul")
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    return dot(a, b)
 
 
 @operator("Gemm")

@@ -76,7 +76,9 @@ for _name, _function in {"Sum": "add", "Max": "maximum", "Min": "minimum"}.items
     operator(_name)(_variadic(_function))
 
 
-operator("Log")(logarithm)
+@operator("Log")
+def log(x: Tensor) -> Tensor:
+    return logarithm(x)
 
 
 @operator("Mean")

@@ -29,6 +29,8 @@ Coordinates: TypeAlias = Literal[
 ]
 Rounding: TypeAlias = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
 
+_TIE = 1e-6  # a coordinate this near to halfway has missed it only by rounding; ONNX Runtime takes it so too
+
 
 @operator("Resize")
 def resize(
@@ -158,5 +160,8 @@ def _coordinates(how: Coordinates, old: Int, new: Int, scale: float | None, span
 
 
 def _round(at: Tensor, rounding: Rounding) -> Tensor:
-    at += {"round_prefer_floor": -0.5, "round_prefer_ceil": 0.5}.get(rounding, 0)
-    return cast(elementwise("ceil" if rounding in ("ceil", "round_prefer_floor") else "floor", at), DType.I32)
+    if rounding in ("floor", "ceil"):
+        return cast(elementwise(rounding, at), DType.I32)
+    below = elementwise("floor", at)
+    goes_up = at - below >= 0.5 - _TIE if rounding == "round_prefer_ceil" else at - below > 0.5 + _TIE
+    return cast(below, DType.I32) + cast(goes_up, DType.I32)
