@@ -11,8 +11,16 @@ import convolt
 from convolt import ops, post
 from convolt.backends.device import Dispatch, Span
 from convolt.backends.discovery import open_device
+from convolt.compiler.lowering import compile_graph
+from convolt.graph import indexing, pooling, reduction
+from convolt.graph.build import cast, placeholder
+from convolt.graph.convolution import conv
+from convolt.graph.core import Graph
+from convolt.kernels.layout import ROW_MAJOR
 from convolt.lang import Kernel
 from convolt.runtime import array
+from convolt.runtime.engine import Engine
+from convolt.runtime.transfer import place
 from convolt.scalar.dtypes import DType
 from tests.reference import BFLOAT16, channels_last, integers
 
@@ -44,6 +52,35 @@ LARGE = [
 ]
 
 
+def model_kernels():
+    """A graph with the kernels that only models have, and its inputs. Some of the places lie outside their axis."""
+    random = np.random.default_rng(0)
+    arrays = {
+        "x": integers(random, "f4", 1, 3, 7, 67),
+        "w": integers(random, "f4", 9, 3, 1, 1),
+        "places": np.array([-(2**40), 5, 3, 2**40]).reshape(1, 1, 1, 4),
+    }
+    x, w, places = inputs = [placeholder(each.shape, DType.of(each.dtype)) for each in arrays.values()]
+    picked = indexing.gather(x, {3: places})
+    outputs = {
+        "guarded": pooling.pool("maximum", conv(x, w), [pooling.Pool(3, 2, 1, 1, 1)] * 2),
+        "across": reduction.reduce("add", x, [1, 2]),
+        "along": reduction.reduce("minimum", cast(x, DType.I64), [3]),
+        "stages": reduction.softmax(x, [2, 3]),
+        "gather": picked,
+        "scatter": indexing.scatter(x, {3: places}, picked + 1),
+    }
+    return Graph(dict(zip(arrays, inputs, strict=True)), outputs), arrays
+
+
+def run_model_kernels(name):
+    device, (graph, arrays) = open_device(name), model_kernels()
+    engine = Engine(compile_graph(graph, device.machine, device.limits, "fp16"), device)
+    results = engine.launch([place(x, device, ROW_MAJOR) for x in arrays.values()])
+    for result, (output, expected) in zip(results, graph.evaluate(arrays).items(), strict=True):
+        np.testing.assert_allclose(result.numpy(), expected, rtol=1e-5, err_msg=output)
+
+
 def write_past_a_buffer(name):
     device, k = open_device(name), Kernel()
     k.buffer(0, DType.F32)[4] = k.constant(1)
@@ -66,6 +103,7 @@ def main(device, *flags):
         for given, storage in variants:
             result = operator(convolt.to_device(given, device), *others, **options, **storage)
             assert np.array_equal(result.numpy(), expected), (operator, shapes)
+    run_model_kernels(device)
     return print("the sample is right")
 
 
