@@ -28,13 +28,22 @@ ESSENTIAL = re.compile(
 #: Their expected values were rounded to fp16 after every step, and ours are rounded at every Cast. Each is up to one
 #: unit in the last place from the truth, which is all the tolerance, so they are held to the truth instead.
 ROUNDED_STEPWISE = {"test_attention_4d_causal_fp16", "test_attention_4d_causal_fp16_expanded"}
+#: onnx 1.24 changed what these expect. No reader can satisfy both, so they are left out of older releases.
+CHANGED = {
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
+    "test_maxunpool_export_with_output_shape",
+    "test_resize_downsample_scales_cubic_align_corners",
+    "test_resize_downsample_scales_linear_align_corners",
+}
 
 
 @pytest.fixture(scope="session")
 def cases():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return {case.name: case for case in sorted(collect_testcases(None), key=lambda case: case.name)}
+        found = sorted(collect_testcases(None), key=lambda case: case.name)
+    is_old = tuple(map(int, onnx.__version__.split(".")[:2])) < (1, 24)
+    return {case.name: case for case in found if not (is_old and case.name in CHANGED)}
 
 
 def as_array(x):

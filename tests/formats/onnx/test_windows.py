@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from onnx.reference import ReferenceEvaluator
 
 import convolt
 from tests.formats.onnx.models import normal, reference, save_node
@@ -49,8 +48,7 @@ def test_a_dilated_average_counts_its_overhang_as_onnx_does(tmp_path):
     window = {"kernel_shape": [2], "strides": [2], "dilations": [2], "ceil_mode": 1, "count_include_pad": 1}
     x = np.ones((1, 1, 6), "f4")
     path = save_node(tmp_path, "AveragePool", {"x": x}, **window)
-    (expected,) = ReferenceEvaluator(str(path)).run(None, {"x": x})
-    assert convolt.load(path, "cpu")(x).tolist() == expected.tolist() == [[[1, 1, 0.5]]]
+    assert convolt.load(path, "cpu")(x).tolist() == [[[1, 1, 0.5]]]
 
 
 @FEW
