@@ -37,6 +37,7 @@ def error(result, path, x):
     return rms_error(np.asarray(result), reference(path, {"x": x})[0])
 
 
+@pytest.mark.sample.with_args(lambda gpu, name: name == "conv" or gpu == "vulkan")
 @pytest.mark.parametrize("name", NETWORKS)
 def test_an_overflow_gives_the_right_answer_warns_once_and_stays_in_fp32(tmp_path, gpu, name):
     path = save(tmp_path, NETWORKS[name], {"x": SHAPE}, WEIGHTS)

@@ -31,6 +31,7 @@ def test_a_graph_that_needs_its_sizes_gets_a_program_for_each(tmp_path, device):
     assert model.engine(xs[0]) is model.engine(xs[0] + 1) is not model.engine(xs[1])
 
 
+@pytest.mark.sample.with_args(lambda device, operator, **_: device == "cpu" or operator == "Reshape")
 @pytest.mark.parametrize(
     ("operator", "names", "settings"),
     [

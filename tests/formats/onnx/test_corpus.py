@@ -20,7 +20,7 @@ INPUTS = {
     "yunet_n_qdq": (96, 96, "BGR", 0, 1),  # where the best anchor leads by several steps, so that there is no tie
 }
 QUANTIZED = ["shufflenet-v2-12-int8", "yunet_n_qdq"]
-SAMPLE = {("mnist", "fp32"), ("espcn_x3", "fp16")}
+SAMPLE = {("mnist", "fp16")}
 
 
 def picture(corpus, photo, name):

@@ -34,7 +34,7 @@ CASES = {
 }
 
 
-@pytest.mark.sample.with_args(lambda operator, device: device == "cpu" or operator in ("Mul", "Div", "ReduceMax"))
+@pytest.mark.sample.with_args(lambda operator, device: device == "cpu" or operator == "Div")
 @pytest.mark.parametrize("operator", CASES)
 def test_int64_is_exact_past_the_digits_of_float64(tmp_path, device, operator):
     constants, attributes, expected = CASES[operator]

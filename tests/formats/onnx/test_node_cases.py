@@ -17,7 +17,7 @@ from onnx.reference import ReferenceEvaluator
 import convolt
 from convolt.scalar.dtypes import DType
 
-PARTS, SAMPLE = 16, 3  # cases in each part of a sample
+PARTS, SAMPLE = 8, 2  # cases in each part of a sample
 FEWEST_PASSES = 1200
 TYPES = {helper.np_dtype_to_tensor_dtype(dtype.numpy) for dtype in DType}
 #: Operators of which no case may be refused, unless for its types.

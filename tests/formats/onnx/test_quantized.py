@@ -47,7 +47,7 @@ def assert_within_a_step(path, x, device, precision="fp32"):
     assert np.abs(result.astype(int) - expected).max() <= 1
 
 
-@pytest.mark.sample.with_args(lambda name, device: device == "cpu" or name in ("conv", "gemm"))
+@pytest.mark.sample.with_args(lambda name, device: device == "cpu" or name == "conv")
 @pytest.mark.parametrize("name", LAYERS)
 def test_a_qlinear_layer(tmp_path, device, name):
     operator, x, constants, attributes = LAYERS[name]
@@ -56,6 +56,7 @@ def test_a_qlinear_layer(tmp_path, device, name):
     assert_within_a_step(path, x, device)
 
 
+@pytest.mark.sample.with_args(lambda device, precision: (device == "cpu") == (precision == "fp32"))
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 def test_a_convolution_between_dequantize_and_quantize(tmp_path, device, precision):
     constants = dict(zip("abwstcd", LAYERS["conv"][2], strict=False))

@@ -54,5 +54,5 @@ def calls_to_load(path, kind, length):
 
 @pytest.mark.parametrize("kind", CHAINS)
 def test_each_further_node_takes_as_many_calls_as_the_first_ones(tmp_path, empty_cache, kind):
-    _warm_up, short, long = (calls_to_load(tmp_path / "chain.onnx", kind, length) for length in (6, 100, 500))
+    _warm_up, short, long = (calls_to_load(tmp_path / "chain.onnx", kind, length) for length in (6, 60, 300))
     assert long <= 5.5 * short

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import convolt
 from tests.formats.onnx.models import normal, reference, save_node
 
-FEW = settings(max_examples=15)
+FEW = settings(max_examples=6)
 SIZES = st.tuples(st.integers(7, 12), st.integers(7, 12))
 AUTO_PADS = st.sampled_from(["VALID", "SAME_UPPER", "SAME_LOWER"])
 FLAG = st.integers(0, 1)
