@@ -35,6 +35,7 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--all-shapes", action="store_true", help="run every depthwise shape of the corpus, not a sample")
+    parser.addoption("--all-models", action="store_true", help="run every model and node case on every device")
 
 
 def has_matrices(info):
@@ -82,7 +83,18 @@ def cuda():
     return device_of_kind("cuda")
 
 
-def pytest_collection_modifyitems(items):
+def pytest_configure(config):
+    config.addinivalue_line("markers", "sample(is_sampled): without --all-models, run only the parameters it accepts")
+
+
+def is_sampled(item):
+    """A device is passed as its kind."""
+    return all(mark.args[0](**item.callspec.params) for mark in item.iter_markers("sample"))
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--all-models"):
+        items[:] = filter(is_sampled, items)
     if "cuda" not in KINDS:
         items[:] = [item for item in items if "cuda" not in item.fixturenames]
 

@@ -76,7 +76,9 @@ for _name, _function in {"Sum": "add", "Max": "maximum", "Min": "minimum"}.items
     operator(_name)(_variadic(_function))
 
 
-operator("Log")(logarithm)
+@operator("Log")
+def log(x: Tensor) -> Tensor:
+    return logarithm(x)
 
 
 @operator("Mean")
@@ -227,7 +229,7 @@ def dropout(
     opset: int,
     ratio: float = 0.5,
     seed: int = 0,
-    is_test: int = 1,
+    is_test: Literal[1] = 1,
 ) -> tuple[Tensor, Tensor]:
     """Not while training."""
     if is_training is not None and is_training.any() and (rate is None or require_constant(rate).any()):
