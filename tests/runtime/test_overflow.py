@@ -118,3 +118,11 @@ def test_the_upscaler_gives_no_black_picture(tmp_path, gpu):
         first = upscaler(picture)
     assert expected.mean() > 30 and np.abs(first.astype(int) - expected).max() <= 1
     np.testing.assert_array_equal(upscaler(picture), first)
+
+
+def test_sums_in_fp16_are_guarded_too(tmp_path, gpu):
+    nodes = [make_node("Conv", ["x", "w"], ["t"]), make_node("Mul", ["t", "w0"], ["y"])]
+    path = save(tmp_path, nodes, {"x": SHAPE}, {"w": np.ones((16, 16, 3, 3), "f4"), "w0": np.float32(1e-3)})
+    x = np.full(SHAPE, 1000, "f4")
+    with warnings.catch_warnings(action="ignore"):  # matrix units sum in fp32 all the same
+        assert error(convolt.load(path, gpu.info.id, "fp16", accumulate="fp16")(x), path, x) < 1e-2

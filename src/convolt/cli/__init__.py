@@ -6,7 +6,7 @@ import warnings
 
 import typer
 
-from convolt.cli import bench, devices, inspect, run, upscale
+from convolt.cli import bench, devices, inspect, run, tune, upscale
 from convolt.cli.text import printable
 from convolt.errors import Error
 
@@ -17,7 +17,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for _command in (upscale.upscale, run.run, inspect.inspect, bench.bench, devices.devices):
+for _command in (upscale.upscale, run.run, inspect.inspect, bench.bench, tune.tune, devices.devices):
     app.command()(_command)
 
 

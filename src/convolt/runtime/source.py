@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TypeVar
 
 from convolt.backends.device import Device
@@ -10,9 +11,26 @@ from convolt.compiler.program import Precision, Program
 from convolt.errors import InputError
 from convolt.formats.network import Network, blaming
 from convolt.graph.core import Graph
+from convolt.runtime.winners import load_winners, winners_digest
 from convolt.scalar.dtypes import DType
 
 Derived = TypeVar("Derived")
+
+
+@dataclass(frozen=True)
+class Target:
+    """All but the graph and the precision that decides a model's program."""
+
+    device: Device
+    sums: DType | None = None
+
+    @property
+    def key(self) -> str:
+        return f"{self.device.fingerprint} {self.device.limits} {self.sums} {winners_digest(self.device)}"
+
+    def compile(self, graph: Graph, precision: Precision) -> Program:
+        device = self.device
+        return compile_graph(graph, device.machine, device.limits, precision, {}, self.sums, load_winners(device))
 
 
 class ModelSource(ABC):
@@ -31,10 +49,8 @@ class ModelSource(ABC):
         sums: DType | None = None,
     ) -> Program:
         """The program for the graph that `build` makes, which must depend on nothing but the network and `key`."""
-        return self.derive(
-            f"program {key} {device.fingerprint} {device.limits} {precision} {sums}",
-            lambda network: compile_graph(build(network), device.machine, device.limits, precision, sums=sums),
-        )
+        target = Target(device, sums)
+        return self.derive(f"program {key} {target.key} {precision}", lambda n: target.compile(build(n), precision))
 
 
 class NetworkInMemory(ModelSource):

@@ -16,7 +16,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from convolt.backends.device import Device
-from convolt.compiler.lowering import compile_graph
 from convolt.compiler.program import Precision, Program
 from convolt.errors import InputError, ModelError
 from convolt.formats.network import Network, UndecidedError
@@ -25,7 +24,7 @@ from convolt.graph.core import Graph, Tensor, bind_sizes, describe, open_size
 from convolt.recent import Recent
 from convolt.runtime.array import DeviceArray
 from convolt.runtime.engine import Engine
-from convolt.runtime.source import ModelSource
+from convolt.runtime.source import ModelSource, Target
 from convolt.scalar.dtypes import Array, DType
 from convolt.scalar.index import Shape, symbols
 
@@ -65,8 +64,8 @@ class Request:
         self, precision: Precision | None, shapes: Mapping[str, Sequence[int | None]], values: Mapping[str, Array] = {}
     ) -> Outcome:
         """For `shapes` in the place of the declared ones, and with the inputs in `values` as constants."""
-        device, known = self.device, {name: (x.shape, x.tobytes()) for name, x in values.items()}
-        key = f"model {shapes} {known} {self.outputs} {device.fingerprint} {device.limits} {precision} {self.sums}"
+        known = {name: (x.shape, x.tobytes()) for name, x in values.items()}
+        key = f"model {shapes} {known} {self.outputs} {Target(self.device, self.sums).key} {precision}"
         return self.source.derive(key, lambda network: self._compile(network, precision, shapes, values))
 
     def _compile(
@@ -87,7 +86,7 @@ class Request:
             settings = tuple(name for name, x in inputs.items() if x in undecided.inputs)
             return Outcome(_declare(inputs), declared, precision, network.takes_other_shapes, None, settings)
         graph = Graph({name: x for name, x in inputs.items() if name not in values}, outputs)
-        program = compile_graph(graph, self.device.machine, self.device.limits, precision, sums=self.sums)
+        program = Target(self.device, self.sums).compile(graph, precision)
         return Outcome(_declare(inputs), _declare(outputs), precision, network.takes_other_shapes, program)
 
 
