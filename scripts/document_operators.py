@@ -11,6 +11,7 @@ from typing import Any, Protocol
 
 import onnx
 
+from convolt.formats.ncnn.layers import LAYERS
 from convolt.formats.onnx.functions import is_function
 from convolt.formats.onnx.operators import OPERATORS as ONNX
 from convolt.formats.torch.operators import OPERATORS as TORCH
@@ -71,6 +72,7 @@ READERS = [
         onnx_domain(""),
     ),
     Reader("ONNX: com.microsoft", "What ONNX Runtime's quantiser writes.", onnx_domain("com.microsoft")),
+    Reader("ncnn", "By their types in a `.param` file. See [ncnn models](ncnn.md).", LAYERS),
     Reader("PyTorch", "By their names in `torch.ops.aten`. See [PyTorch modules](torch.md).", TORCH),
 ]
 
