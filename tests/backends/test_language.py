@@ -15,11 +15,12 @@ STORED = [dtype for dtype in DType if dtype not in (DType.BOOL, DType.INDEX)]
 
 
 def apply(device, function, out_dtype, *arrays):
-    """`function` of vectors of 4, one workgroup for each."""
-    k = Kernel()
+    """`function` of vectors of 4, one workgroup for each. Its second thread, on a GPU, is idle."""
+    k = Kernel(threads=1 if device.info.kind == "cpu" else 2)
     (i,) = k.workgroup([len(arrays[0]) // 4])
-    values = [k.buffer(slot, DType.of(array.dtype))[4 * i + lanes(4)] for slot, array in enumerate(arrays)]
-    k.buffer(len(arrays), out_dtype)[4 * i + lanes(4)] = function(*values)
+    with k.when(k.thread < 1):
+        values = [k.buffer(slot, DType.of(array.dtype))[4 * i + lanes(4)] for slot, array in enumerate(arrays)]
+        k.buffer(len(arrays), out_dtype)[4 * i + lanes(4)] = function(*values)
     return launch(
         device, k.finish("test"), [*arrays, np.zeros(len(arrays[0]), out_dtype.numpy)], (), len(arrays[0]) // 4
     )[-1]

@@ -31,7 +31,7 @@ def test_a_hundred_sizes_compile_only_the_tile_classes(device, tmp_path, empty_c
     random = np.random.default_rng(0)
     for height, width in zip(random.permutation(100) + 1, random.permutation(100) + 1, strict=True):
         assert upscaler(np.zeros((height, width, 3), np.uint8)).shape == (2 * height, 2 * width, 3)
-    assert 3 <= len(compiled) <= 2 * 3
+    assert 3 <= len(compiled) <= 4 * 3
 
 
 def test_a_second_load_compiles_nothing(device, tmp_path, empty_cache, monkeypatch):

@@ -4,9 +4,9 @@ The numbers are fitted to measurements of about 150 layers on an H100. Only the 
 that follows from what all GPUs share: how many multiprocessors a launch fills, and how often it waits for memory.
 """
 
-import itertools
 import math
 from collections.abc import Sequence
+from functools import partial
 
 from convolt.backends.device import Gpu
 from convolt.compiler.rules import Choice
@@ -16,10 +16,12 @@ from convolt.kernels.hopper.streamed_conv import StreamedConv
 from convolt.lang.hopper import PatchMap
 from convolt.scalar.index import Int, bounds, ceil_div
 
-#: The counts of pixels that stand for all those nearest to them, where the count is open. Each may cost a kernel.
+#: The counts of pixels that stand for all those nearest to them, where the count is open.
 _TYPICAL = [48 * 4**i for i in range(8)]
 _SHORTLIST = 10
-_LATENCY = 630  # of a round of loads
+_WORTH_A_KERNEL = 1.2  # the gain for which a range of counts gets a tile class, which has to be compiled
+#: Of a round of loads. On Hopper, the weights have come into the cache while the layer before was running.
+_LATENCY, _HOPPER_LATENCY = 1100, 630
 _TEAM_REGISTERS = 2048  # that a multiprocessor has for each thread of a team
 
 
@@ -28,14 +30,19 @@ def fastest(choices: Sequence[Choice], pixels: Int, gpu: Gpu) -> list[Choice]:
     low, high = bounds(pixels)
     counts = [low] if low == high else [n for n in reversed(_TYPICAL) if 2 * n > low] or [low]
 
-    def best(count: int, among: Sequence[Choice]) -> Choice:
-        return min(among, key=lambda choice: _cycles(choice.kernel, count, gpu, is_exact=low == high))
+    def cycles(choice: Choice, count: int) -> float:
+        return _cycles(choice.kernel, count, gpu, is_exact=low == high)
 
-    possible, chosen = [choice for choice in choices if choice.condition != 0], []
-    for choice, alike in itertools.groupby(counts, key=lambda count: best(count, possible)):
-        least = min(alike)
-        chosen.append(Choice(choice.kernel, choice.condition & (2 * pixels >= least if least > counts[-1] else 1)))
-    return [*chosen, best(counts[-1], [choice for choice in choices if choice.condition == 1])]
+    possible, least = [choice for choice in choices if choice.condition != 0], dict[Choice, int]()
+    for count in counts:
+        best = min(possible, key=partial(cycles, count=count))
+        last = next(reversed(least), best)
+        least[last if cycles(last, count) <= _WORTH_A_KERNEL * cycles(best, count) else best] = count
+    chosen = [
+        Choice(choice.kernel, choice.condition & (2 * pixels >= count if count > counts[-1] else 1))
+        for choice, count in least.items()
+    ]
+    return [*chosen, min((each for each in choices if each.condition == 1), key=partial(cycles, count=counts[-1]))]
 
 
 def shortlist(choices: Sequence[Choice], pixels: int, gpu: Gpu) -> list[Choice]:
@@ -52,7 +59,7 @@ def _cycles(kernel: object, pixels: int, gpu: Gpu, is_exact: bool) -> float:
     tiles = bounds(kernel.problem.groups)[0] * ceil_div(pixels, rows) * ceil_div(kernel.problem.outputs, columns)
     share = tiles / gpu.multiprocessors
     share = math.ceil(share) if is_exact else max(share + 0.5, 1)  # of the busiest multiprocessor
-    return _gathered_cycles(kernel, share) if isinstance(kernel, GatheredConv) else _streamed_cycles(kernel, share)
+    return _gathered_cycles(kernel, share, gpu) if isinstance(kernel, GatheredConv) else _streamed_cycles(kernel, share)
 
 
 def _streamed_cycles(kernel: StreamedConv, tiles: float) -> float:
@@ -63,11 +70,12 @@ def _streamed_cycles(kernel: StreamedConv, tiles: float) -> float:
     return 3000 + tiles * (math.prod(kernel.slabs) * shifts * slab + 0.106 * rows * columns + 140)
 
 
-def _gathered_cycles(kernel: GatheredConv, workgroups: float) -> float:
+def _gathered_cycles(kernel: GatheredConv, workgroups: float, gpu: Gpu) -> float:
     tiling, has_unit = kernel.tiling, kernel.matrix_unit is not None
     (rows, columns), parts, teams = tiling.products, tiling.teams[2], workgroups * math.prod(tiling.teams)
     turns = ceil_div(kernel.gathers, parts * tiling.ahead)
     gather = (26 if kernel.piece == VECTOR else 40) * rows + 15 * columns + (0 if has_unit else 16) * rows * columns
     work = turns * tiling.ahead * gather + (48 if parts == 1 else 77) * rows * columns + 22
     registers = 16 * rows * columns + tiling.ahead * (8 * rows + 16 * columns) + 40
-    return 2000 + teams * work + turns * _LATENCY * max(1, teams * registers / _TEAM_REGISTERS)
+    latency = _HOPPER_LATENCY if gpu.is_hopper else _LATENCY
+    return 2000 + teams * work + turns * latency * max(1, teams * registers / _TEAM_REGISTERS)

@@ -51,7 +51,7 @@ class ConvTilings:
         if is_image(problem.out.operand.layout):
             return [Choice(staged)]
         choices = [Choice(each, 2 * product(each.grid) >= gpu.multiprocessors) for each in self._transformed()[:1]]
-        if self._suits_staging and not (rivals and problem.inputs >= 48):
+        if self._suits_staging and not (rivals and problem.inputs >= 48 and problem.outputs > 32):
             (items, _, *tiles, _), (rows, columns, _) = staged.grid, staged.tiling.tile
             is_filled = 3 * problem.pixels >= 2 * items * product(tiles) * rows * columns
             choices.append(Choice(staged, (product(staged.grid) >= 2 * gpu.multiprocessors) & is_filled))
@@ -156,8 +156,10 @@ class ConvTilings:
             rows = max(1, rows * 3 // 4 if channels > multiplier.unit.n else rows // 2)
         row = problem.inputs * problem.windows[2].size
         stacks_taps = multiplier.unit is not None and problem.inputs < min(row, VECTOR) and row <= 2 * depth
-        if stacks_taps:  # the work is in the loads and the stores, which small workgroups hide best
+        if stacks_taps and problem.windows[1].stride > 1:  # its halo is tall, and small workgroups hide the loads best
             teams, rows = max(along, min(teams, 2)), min(self.gpu.sums // 8, _MAX_ROWS if along > 1 else _MAX_ROWS // 2)
+        elif stacks_taps and along == 1:
+            rows = min(rows, _MAX_ROWS // 2)
         height = bounds(problem.size[1])[1]
         rows = min(rows, height)
         down = min(teams // along, ceil_div(height, rows))

@@ -66,7 +66,7 @@ class HopperRules(GpuRules):
         return [Choice(HopperConv(problem, map, unit, self.gpu.multiprocessors), is_large & fills_strips)]
 
     def streamed(self, problem: ConvProblem, arithmetic: Arithmetic, occupancies: Sequence[int] = ()) -> list[Choice]:
-        """In every tile. By default, two workgroups share a multiprocessor if they can and the sum is short."""
+        """In every tile. By default, two workgroups share a multiprocessor if they can and need few stages."""
         unit, right, choices = self.gpu.matrix_unit(arithmetic.factors), problem.windows[2], []
         is_short = math.prod(problem.taps) * problem.inputs <= 8 * ROW
         for shifts in sorted({1, right.size if right.stride == right.dilation == 1 and right.size <= 8 else 1}):
@@ -74,7 +74,9 @@ class HopperRules(GpuRules):
                 return []
             for tile in itertools.product((2 * ROWS, 4 * ROWS), (32, 64, 96, 128, 192, 256)):
                 most = min(2, _MOST_SUMS // math.prod(tile)) if tile[1] < 2 * round_up(problem.outputs, RUN) else 0
-                tilings = (self._tiling(tile, n, shifts) for n in occupancies or (1 + is_short, 1) if n <= most)
+                tilings = (
+                    self._tiling(tile, n, shifts) for n in occupancies or (1 + (is_short or shifts > 1), 1) if n <= most
+                )
                 fitting = [tiling for tiling in tilings if min(tiling.stages) >= _FEWEST_STAGES][
                     : len(occupancies) or 1
                 ]

@@ -34,10 +34,10 @@ def exp(x: Value) -> Value:
 def exp2(x: Value) -> Value:
     """Cheaper than `exp`, since it gives zero below 2**-126.5 and infinity from 2**127.5."""
     x = _where(x < -_BIAS, -_BIAS, _where(x > _BIAS + 1, _BIAS + 1, x))
-    shifted: Value = x + (1.5 * 2**_MANTISSA_BITS + _BIAS)  # its last bits are now the nearest whole number's exponent
-    rest: Value = x - (shifted - (1.5 * 2**_MANTISSA_BITS + _BIAS))
-    series = [math.log(2) ** n / math.factorial(n) for n in range(7)]
-    return _polynomial(rest, series) * (shifted.view(DType.I32) << _MANTISSA_BITS).view(DType.F32)
+    whole: Any = np.rint(x)
+    exponent = (whole + (2**_MANTISSA_BITS + _BIAS)).view(DType.I32)  # in its last bits
+    power: Value = (exponent << _MANTISSA_BITS).view(DType.F32)
+    return _polynomial(x - whole, [math.log(2) ** n / math.factorial(n) for n in range(7)]) * power
 
 
 def expm1(x: Value) -> Value:

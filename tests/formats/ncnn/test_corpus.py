@@ -93,7 +93,7 @@ def both_results(path, x, device, precision=None, outputs=None, packs=True):
 
 def check(pairs, tolerance, record_property):
     error = max(relative_error(*pair) for pair in pairs)
-    record_property("error", error)
+    record_property("error", float(error))
     assert error <= tolerance
 
 
@@ -117,7 +117,7 @@ def test_the_int8_model_gives_the_same_top_result(everywhere, corpus, folder, re
     (usual,) = run_ncnn(path, {"data": x}, ["fc1_fc1_scale"]).values()
     for device in [info.id for info in convolt.devices()] if everywhere else ["cpu"]:
         ((result, expected),) = both_results(path, x, device, packs=False)
-        record_property(device, relative_error(result, expected))
+        record_property(device, float(relative_error(result, expected)))
         assert result.argmax() == expected.argmax() == usual.argmax()
 
 
