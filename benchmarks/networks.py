@@ -35,29 +35,28 @@ class Network:
 
     def module(self) -> Any:
         import torch
+        from torch import nn
 
-        network, functional = self, torch.nn.functional
-        steps = {
-            "Conv": lambda x, w, b, pads: functional.conv2d(x, w, b, padding=pads[0]),
-            "ConvTranspose": lambda x, w, b, strides, pads: functional.conv_transpose2d(x, w, b, strides, pads[0]),
-            "LeakyRelu": lambda x, alpha: functional.leaky_relu(x, alpha, inplace=True),
-            "PRelu": lambda x, slopes: functional.prelu(x, slopes.flatten()),
-            "DepthToSpace": lambda x, blocksize, mode: functional.pixel_shuffle(x, blocksize),
-        }
+        def build(layer: Layer) -> nn.Module:
+            options, shape = layer.attributes, layer.weights[0].shape if layer.weights else ()
+            module = {
+                "Conv": lambda: nn.Conv2d(shape[1], shape[0], shape[2], padding=options["pads"][0]),
+                "ConvTranspose": lambda: nn.ConvTranspose2d(*shape[:3], options["strides"], options["pads"][0]),
+                "LeakyRelu": lambda: nn.LeakyReLU(options["alpha"], inplace=True),
+                "PRelu": lambda: nn.PReLU(shape[0]),
+                "DepthToSpace": lambda: nn.PixelShuffle(options["blocksize"]),
+            }[layer.onnx_type]()
+            for parameter, value in zip(module.parameters(), layer.weights, strict=True):
+                parameter.data = torch.tensor(value).reshape(parameter.shape)
+            return module
 
-        class Module(torch.nn.Module):
-            def __init__(self) -> None:
-                super().__init__()
-                lists = (torch.nn.ParameterList(map(torch.tensor, layer.weights)) for layer in network.layers)
-                self.weights = torch.nn.ModuleList(lists)
-
+        class AddingInput(nn.Sequential):
             def forward(self, x: Any) -> Any:
-                y = x
-                for layer, weights in zip(network.layers, self.weights, strict=True):
-                    y = steps[layer.onnx_type](y, *weights, **layer.attributes)
-                return y + functional.interpolate(x, scale_factor=2.0) if network.adds_input else y
+                return super().forward(x) + nn.functional.interpolate(x, scale_factor=2.0)
 
-        return Module().requires_grad_(False).eval()
+        return (
+            (AddingInput if self.adds_input else nn.Sequential)(*map(build, self.layers)).requires_grad_(False).eval()
+        )
 
     def _onnx(self) -> onnx.ModelProto:
         nodes, weights, last = [], {}, "x"

@@ -12,7 +12,7 @@ from convolt.compiler.vectors import channel_lanes, depthwise_kernel, even_share
 from convolt.kernels.conv.problem import ConvProblem, ConvSpec
 from convolt.kernels.depthwise import DepthwiseConv, SlidingDepthwiseConv
 from convolt.kernels.formula import Sink, Source
-from convolt.kernels.layout import ROW_MAJOR, Blocked, Layout, is_image
+from convolt.kernels.layout import CHANNELS, ROW_MAJOR, Blocked, Layout, is_image
 from convolt.kernels.map import MapKernel
 from convolt.kernels.reduce import ReduceKernel, ReduceProblem
 from convolt.kernels.spec import KernelSpec
@@ -61,8 +61,10 @@ class GpuRules(Rules):
         (_, down, right), channels, gpu = problem.windows, channel_lanes(problem, 4), self.gpu
         taps, (height, width) = down.size * right.size, (bounds(size)[1] for size in problem.size[1:])
         widest = _BLOCK if alignment(problem.size[2]) >= _BLOCK else 4
-        # With two channels to a thread, a middling window's weights all fit into registers.
-        holds_window = channels > 1 and 2 * taps <= self._weights_registers and not is_image(problem.out.operand.layout)
+        # With two channels to a thread, a middling window's weights all fit into registers. That takes many narrow
+        # loads, which pay only if they lie at known distances.
+        is_plain = isinstance(problem.out.shape[CHANNELS], int) and not is_image(problem.out.operand.layout)
+        holds_window = channels > 1 and 2 * taps <= self._weights_registers and is_plain
         if holds_window and taps <= 9 and down.stride > 1:
             tile = 2, 2, channels
         elif holds_window:
@@ -118,7 +120,9 @@ class GpuRules(Rules):
         """With a smaller tile, if its sums do not fit."""
         (rows, columns, channels), gpu = tile, self.gpu
         tile = max(1, min(rows, gpu.sums // (columns * channels))), min(columns, gpu.sums // channels), channels
-        registers = self._weights_registers if channels > 1 else gpu.sums // 2
+        registers = (
+            self._weights_registers if isinstance(problem.out.shape[CHANNELS], int) and channels > 1 else gpu.sums // 2
+        )
         return depthwise_kernel(problem, weights, sums, tile, min(128, gpu.max_threads), 1, registers)
 
     @property
