@@ -4,6 +4,8 @@ python -m tests.sample DEVICE [large | faulty]
 """
 
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 
@@ -13,12 +15,12 @@ from convolt.backends.device import Dispatch, Span
 from convolt.backends.discovery import open_device
 from convolt.compiler.lowering import compile_graph
 from convolt.graph import indexing, pooling, reduction
-from convolt.graph.build import cast, placeholder
+from convolt.graph.build import cast, constant, placeholder
 from convolt.graph.convolution import conv
 from convolt.graph.core import Graph
 from convolt.kernels.layout import ROW_MAJOR
 from convolt.lang import Kernel
-from convolt.runtime import array
+from convolt.runtime import array, kernel_store
 from convolt.runtime.engine import Engine
 from convolt.runtime.transfer import place
 from convolt.scalar.dtypes import DType
@@ -81,6 +83,16 @@ def run_model_kernels(name):
         np.testing.assert_allclose(result.numpy(), expected, rtol=1e-5, err_msg=output)
 
 
+def run_winograd(name, side):
+    device, random, x = open_device(name), np.random.default_rng(0), placeholder((1, 17, side, side + 2))
+    graph = Graph({"x": x}, {"y": conv(x, constant(integers(random, "f4", 13, 17, 3, 3)), padding=[(1, 1)] * 2)})
+    arrays = {"x": integers(random, "f4", *x.shape)}
+    engine = Engine(compile_graph(graph, device.machine, device.limits, "fp32"), device)
+    assert [launch.kernel.name for launch in engine.program.launches] == ["gpu_winograd"]
+    (result,), expected = engine.launch([place(arrays["x"], device, ROW_MAJOR)]), graph.evaluate(arrays)["y"]
+    assert np.linalg.norm(result.numpy() - expected) < 1e-5 * np.linalg.norm(expected)
+
+
 def write_past_a_buffer(name):
     device, k = open_device(name), Kernel()
     k.buffer(0, DType.F32)[4] = k.constant(1)
@@ -90,6 +102,7 @@ def write_past_a_buffer(name):
 
 
 def main(device, *flags):
+    kernel_store.ThreadPoolExecutor = partial(ThreadPoolExecutor, 1)  # Oclgrind crashes if threads compile at once
     array.size_class = lambda nbytes, most: nbytes
     if "faulty" in flags:
         return write_past_a_buffer(device)
@@ -104,6 +117,7 @@ def main(device, *flags):
             result = operator(convolt.to_device(given, device), *others, **options, **storage)
             assert np.array_equal(result.numpy(), expected), (operator, shapes)
     run_model_kernels(device)
+    run_winograd(device, 199 if "large" in flags else 19)
     return print("the sample is right")
 
 

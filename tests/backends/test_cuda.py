@@ -35,6 +35,7 @@ PROBLEMS = {
         "hopper_conv",
     ),
     "channels-last 3x3": (conv, [PICTURE, (128, 64, 3, 3)], DType.BF16, True, "hopper_conv"),
+    "strided": (lambda x, w: conv(x, w, stride=(2, 1)), [PICTURE, (128, 64, 3, 3)], DType.F16, True, "streamed_conv"),
     "depthwise": (lambda x, w: conv(x, w, groups=64), [PICTURE, (64, 1, 5, 5)], DType.F16, False, "depthwise_conv"),
     "matmul": (matmul, [ROWS, (512, 1024)], DType.F16, False, "hopper_mat_mul"),
     "transposed": (
@@ -61,7 +62,7 @@ def test_the_ptx_assembles_with_its_products_asynchronous(architecture, name, tm
     gpu, limits = describe_gpu(capability, 100, 1024, 64 << 10), Limits(64, 256, 1 << 40, 1 << 31, 1 << 40)
     launches = compile_graph(Graph({"x": x, "w": w}, {"y": y}), gpu, limits, None, layouts).launches
     assert architecture != "sm_90a" or hopper_kernel in [launch.kernel.name for launch in launches]
-    for launch in launches:
+    for launch in {launch.kernel.name: launch for launch in reversed(launches)}.values():  # each schedule's largest
         (tmp_path / "kernel.ptx").write_text(
             HopperEmitter(launch.kernel.trace(len(launch.parameters)), capability).to_ptx()
         )

@@ -35,6 +35,9 @@ PROBLEMS = {
 
 
 def precisions(device):
+    """Software drivers compile slowly, so they share the two between them."""
+    if device.info.kind == "software":
+        return ["fp32" if device.info.id.startswith("opencl") else "fp16"]
     return ["fp32"] if device.info.kind == "cpu" else ["fp16", "fp32"]
 
 

@@ -17,7 +17,7 @@ from convolt.kernels.conv.gpu_gathered import GatheredConv, GatheredTiling
 from convolt.kernels.conv.gpu_winograd import GpuWinograd, WinogradTiling
 from convolt.kernels.conv.winograd import F2, F4, F6
 from convolt.kernels.hopper.streamed_conv import StreamedConv
-from tests.kernels.test_conv import PROBLEMS, sandwich
+from tests.kernels.test_conv import PROBLEMS, precisions, sandwich
 from tests.support import Runner, check_graph, small_constant, small_integers
 
 
@@ -32,6 +32,7 @@ def force(monkeypatch):
     return force
 
 
+@pytest.mark.sample.with_args(lambda name, gpu: gpu != "opencl" or name in ("odd channels", "groups", "3-d"))
 @pytest.mark.parametrize("name", PROBLEMS)
 def test_staged_convolution_is_exact(gpu, name, force):
     force(ConvTilings.staged)
@@ -62,11 +63,11 @@ def test_staged_teams_along_every_axis_with_an_unrolled_chunk(gpu, precision, fo
         ("128 to 1", (1, 1), (1, 1, 8), 1),
     ],
 )
-@pytest.mark.parametrize("precision", ["fp16", "fp32"])
-def test_gathered_convolution_is_exact_with_teams_along_every_axis(gpu, name, products, teams, ahead, precision, force):
+def test_gathered_convolution_is_exact_with_teams_along_every_axis(gpu, name, products, teams, ahead, force):
     force(lambda layer: GatheredConv(layer.problem, GatheredTiling(layer.multiplier(2), products, teams, ahead)))
     graph, arrays = sandwich(*PROBLEMS[name])
-    check_graph(graph, gpu, arrays, precision)
+    for precision in precisions(gpu):
+        check_graph(graph, gpu, arrays, precision)
 
 
 @pytest.mark.parametrize(

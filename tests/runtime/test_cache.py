@@ -95,6 +95,6 @@ def test_the_entries_used_longest_ago_are_dropped(empty_cache, monkeypatch):
 
 @pytest.mark.parametrize("name", ["os:system", "convolt.runtime.cache:store"])
 def test_an_archive_can_name_nothing_but_descriptions(name):
-    text = f'{{"{name}": []}}'.encode()
+    text = f'[["{name}"], {{"": 0}}]'.encode()
     with pytest.raises(ValueError, match="not one of Convolt's descriptions"):
         archive.from_bytes(memoryview(len(text).to_bytes(8, "little") + text))

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from convolt.backends.device import Device
-from convolt.compiler.lowering import compile_graph
 from convolt.compiler.program import Precision, Program
 from convolt.errors import InputError
 from convolt.formats.network import Network, blaming
@@ -29,6 +28,8 @@ class Target:
         return f"{self.device.fingerprint} {self.device.limits} {self.sums} {winners_digest(self.device)}"
 
     def compile(self, graph: Graph, precision: Precision) -> Program:
+        from convolt.compiler.lowering import compile_graph  # which a warm start does without
+
         device = self.device
         return compile_graph(graph, device.machine, device.limits, precision, {}, self.sums, load_winners(device))
 

@@ -31,7 +31,11 @@ def clamp(x: Number, low: Number, high: Number) -> Number:
 
 
 def sigmoid(x: Number) -> Number:
-    return np.reciprocal(1 + np.exp2(x * -math.log2(math.e)))
+    return _logistic(x, 1)
+
+
+def _logistic(x: Number, steepness: float) -> Number:
+    return np.reciprocal(1 + np.exp2(x * (-steepness * math.log2(math.e))))
 
 
 def swish(x: Number) -> Number:
@@ -61,7 +65,7 @@ def gelu(x: Number) -> Number:
 
 
 def gelu_tanh(x: Number) -> Number:
-    return x * sigmoid((8 / math.pi) ** 0.5 * (x + 0.044715 * x * x * x))
+    return x * _logistic(x + 0.044715 * x * x * x, (8 / math.pi) ** 0.5)
 
 
 def erf(x: Number) -> Number:

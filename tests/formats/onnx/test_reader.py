@@ -83,6 +83,7 @@ def test_an_operator_matches_onnx_runtime(tmp_path, operator, inputs, attributes
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-5), ("fp16", 3e-3)])
 @pytest.mark.parametrize("name", NETWORKS)
+@pytest.mark.sample.with_args(lambda name, device, **_: device == "cpu" or name == "upconv7")
 def test_an_upscaler_matches_onnx_runtime(tmp_path, device, name, precision, tolerance):
     random = np.random.default_rng(0)
     NETWORKS[name](random).write(tmp_path / name)
