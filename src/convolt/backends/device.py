@@ -32,6 +32,7 @@ class Processor:
 
     lanes: int  # fp32 numbers in a vector register
     registers: int  # vector registers
+    threads: int = 1
 
 
 @dataclass(frozen=True)

@@ -216,7 +216,7 @@ class WriteTexel(Op):
 
 @dataclass(eq=False)
 class Prefetch(Op):
-    """A hint to bring an address, which need not be valid, into the nearest cache."""
+    """A hint to bring an address, which need not be valid, into the second-level cache."""
 
     address: Address
 

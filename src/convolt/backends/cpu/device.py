@@ -3,6 +3,7 @@
 import struct
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache, cached_property
 from typing import cast
 
@@ -86,11 +87,11 @@ class CpuDevice(Device):
             buffers=64, parameters=256, span_bytes=info.memory, span_elements=info.memory, allocation_bytes=info.memory
         )
         self._team = Team(threads or host.usable_cores())
-        self.fingerprint = f"cpu {info.name} {info.driver} {native.target_features()}"
+        self.fingerprint = f"cpu {info.name} {info.driver} {native.target_features()} {self._team.size}"
 
     @cached_property
     def machine(self) -> Processor:
-        return host.processor()
+        return replace(host.processor(), threads=self._team.size)
 
     def compile(self, function: ir.Function) -> bytes:
         return _compile(function)

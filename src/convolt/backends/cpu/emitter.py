@@ -48,7 +48,7 @@ class CpuEmitter(llvm.Emitter):
 
     def statement(self, op: ir.Op) -> None:
         if isinstance(op, ir.Prefetch):
-            self.call("void", "llvm.prefetch", self.pointer(op.address), "i32 0", "i32 3", "i32 1")
+            self.call("void", "llvm.prefetch", self.pointer(op.address), "i32 0", "i32 2", "i32 1")
         else:
             super().statement(op)
 

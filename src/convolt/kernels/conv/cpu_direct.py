@@ -27,6 +27,7 @@ class CpuConv(ConvSpec):
     tile: tuple[int, int]  # rows and columns; the columns are a multiple of the register tile's pixels
     halos: tuple[bool, bool]
     slices: int  # workgroups that share out the panels of one tile, where there would be too few tiles
+    prefetches: bool = False
 
     def run(self, k: Kernel) -> None:
         item, group, plane, *tile, number = k.workgroup(self.grid)
@@ -39,7 +40,8 @@ class CpuConv(ConvSpec):
         share = ceil_div(self.panels, self.slices)
         for turn, row, run in k.loops(minimum(share, self.panels - number * share), rows, ceil_div(columns, pixels)):
             panel = number * share + turn
-            sums = self.accumulate(k, halo, group * self.panels + panel, row, run * pixels)
+            number_of_run = row * (self.tile[1] // pixels) + run
+            sums = self.accumulate(k, halo, group * self.panels + panel, row, run * pixels, number_of_run)
             first = left + run * pixels
             for _ in k.cases(picture.has_output(plane, top + row, first + pixels - 1)):
                 for pixel, totals in enumerate(sums):
@@ -61,13 +63,24 @@ class CpuConv(ConvSpec):
                     halo[ravel((*passes, row, column, channel), self.halo_shape)] = picture.load(channel, *source)
         return halo
 
-    def accumulate(self, k: Kernel, halo: Buffer, panel: Int, row: Int, column: Int) -> list[list[Variable]]:
+    def accumulate(self, k: Kernel, halo: Buffer, panel: Int, row: Int, column: Int, run: Int) -> list[list[Variable]]:
+        """Where the weights outgrow the near caches, the runs of a tile share the fetching of the next panel."""
         registers, (_, down, right) = self.registers, self.walks
         weights, sums = k.buffer(WEIGHTS_SLOT, self.registers.dtype), registers.zeros(k)
         for step in k.loops(*self.steps):
             *passes, row_tap, column_tap, part = step
             staged = (*passes, down.staged(row, row_tap), right.staged(column, column_tap), part * registers.shape[0])
             first = ravel((panel, *step), (0, *self.steps)) * math.prod(registers.weights_shape)
+            if self.prefetches:
+                runs = math.prod(self.tile) // registers.pixels
+                registers.prefetch(
+                    weights,
+                    (panel + 1) * math.prod(self.steps),
+                    math.prod(self.steps),
+                    runs,
+                    run,
+                    ravel(step, self.steps),
+                )
             registers.accumulate(
                 sums, halo, ravel(staged, self.halo_shape), right.step * self.halo_shape[-1], weights, first
             )

@@ -14,13 +14,11 @@ from functools import partial
 
 from convolt.graph.primitives import positions
 from convolt.kernels.conv.problem import WEIGHTS_SLOT, ConvSpec, Packing, Picture
-from convolt.kernels.conv.register_tile import OuterProduct
+from convolt.kernels.conv.register_tile import LINE, OuterProduct
 from convolt.kernels.conv.winograd import Winograd
 from convolt.lang import Buffer, Kernel, Value, lanes
 from convolt.scalar.dtypes import DType
 from convolt.scalar.index import Int, Shape, ceil_div, minimum, product, ravel, round_up
-
-_LINE = 16  # fp32 numbers in a cache line
 
 
 @dataclass(frozen=True)
@@ -28,16 +26,17 @@ class CpuWinograd(ConvSpec):
     transform: Winograd
     registers: OuterProduct
     block: int  # tiles; a multiple of the register tile's pixels
+    slices: int = 1  # workgroups that share out the panels of one block, where there would be too few blocks
 
     def run(self, k: Kernel) -> None:
-        group, number = k.workgroup(self.grid)
+        group, number, part = k.workgroup(self.grid)
         scratch = k.shared(DType.F32, (self.transform.inputs**2 + 1) * self._point_pitch)
         count = minimum(self.block, product(self._tiles) - number * self.block)
         for tile, picture, corner in self._each_tile(k, group, number, count):
             self.transform_input(k, picture, corner, scratch, tile)
-        self.multiply(k, scratch, group, count)
+        self.multiply(k, scratch, group * self.slices + part, count)
         for tile, picture, corner in self._each_tile(k, group, number, count):
-            self.transform_output(k, picture, corner, scratch, tile)
+            self.transform_output(k, picture, corner, scratch, tile, part * self._outputs)
 
     def transform_input(self, k: Kernel, picture: Picture, corner: Shape, scratch: Buffer, tile: Int) -> None:
         n, width = self.transform.inputs, self.registers.width
@@ -49,35 +48,34 @@ class CpuWinograd(ConvSpec):
                 for y, x, value in self._both_ways(k, self.transform.transform_input, load, top, left):
                     scratch[self._place(y * n + x + 1, tile, channel)] = value
 
-    def multiply(self, k: Kernel, scratch: Buffer, group: Int, count: Int) -> None:
+    def multiply(self, k: Kernel, scratch: Buffer, number: Int, count: Int) -> None:
         """Each point's products go where the previous point's input was, which halves the scratch."""
         registers, (depth, channels), (_, points, panels, parts) = self.registers, self.registers.shape, self._steps
         weights, size = k.buffer(WEIGHTS_SLOT, DType.F32), math.prod(registers.weights_shape)
-        # The weights outgrow the near caches, so the runs over one panel share the fetching of the next.
-        lines = ceil_div(size // _LINE, self.block // registers.pixels)
         for point, panel, run in k.loops(points, panels, ceil_div(count, registers.pixels)):
             sums, tile = registers.zeros(k), run * registers.pixels
-            first = ravel((group, point, panel, 0), self._steps) * size
+            first = ravel((number, point, panel, 0), self._steps)
             for part in k.loop(parts):
-                for line in range(lines):
-                    weights.prefetch(first + parts * size + ((run * parts + part) * lines + line) * _LINE)
+                registers.prefetch(weights, first + parts, parts, self.block // registers.pixels, run, part)
                 start = self._place(point + 1, tile, part * depth)
-                registers.accumulate(sums, scratch, start, self._tile_pitch, weights, first + part * size)
+                registers.accumulate(sums, scratch, start, self._tile_pitch, weights, (first + part) * size)
             for pixel, totals in enumerate(sums):
                 for channel, vector in registers.results(totals):
                     scratch[self._place(point, tile + pixel, panel * channels + channel + lanes(len(vector)))] = vector
 
-    def transform_output(self, k: Kernel, picture: Picture, corner: Shape, scratch: Buffer, tile: Int) -> None:
+    def transform_output(
+        self, k: Kernel, picture: Picture, corner: Shape, scratch: Buffer, tile: Int, first: Int
+    ) -> None:
         n, m, width, (top, left) = self.transform.inputs, self.transform.outputs, self.registers.width, corner
         for _ in k.cases(picture.has_output(0, top + m - 1, left + m - 1)):
-            for vector in k.loop(ceil_div(self.problem.outputs, width)):
+            for vector in k.loop(ceil_div(minimum(self._outputs, self.problem.outputs - first), width)):
                 channel = vector * width + lanes(width)
 
                 def load(x: Int, y: Int, channel: Int = channel) -> Value:  # transposed, so that stores go along rows
                     return scratch[self._place(y * n + x, tile, channel)]
 
                 for x, y, value in self._both_ways(k, self.transform.transform_output, load, 0, 0):
-                    picture.store(channel, 0, top + y, left + x, value=value)
+                    picture.store(first + channel, 0, top + y, left + x, value=value)
 
     def _both_ways(
         self,
@@ -99,15 +97,15 @@ class CpuWinograd(ConvSpec):
 
     @property
     def grid(self) -> Shape:
-        return self.problem.groups, ceil_div(product(self._tiles), self.block)
+        return self.problem.groups, ceil_div(product(self._tiles), self.block), self.slices
 
     @property
     def packing(self) -> Packing:
         (depth, channels), n = self.registers.shape, self.transform.inputs
-        shape = (*self._steps[1:], *self.registers.weights_shape)
-        point, panel, part, *within = positions(shape)
+        shape = (self.slices, *self._steps[1:], *self.registers.weights_shape)
+        number, point, panel, part, *within = positions(shape)
         output, channel = self.registers.weight_at(*within)
-        source = (panel * channels + output, part * depth + channel, 0, point // n, point % n)
+        source = (number * self._outputs + panel * channels + output, part * depth + channel, 0, point // n, point % n)
         return Packing(DType.F32, shape, source, (self.transform, self.transform))
 
     def _each_tile(self, k: Kernel, group: Int, number: Int, count: Int) -> Iterator[tuple[Int, Picture, Shape]]:
@@ -124,9 +122,14 @@ class CpuWinograd(ConvSpec):
 
     @property
     def _steps(self) -> tuple[Int, int, int, int]:
-        """Groups, points, panels of output channels, and parts of the sum."""
-        problem, (depth, channels) = self.problem, self.registers.shape
-        return problem.groups, self.transform.inputs**2, ceil_div(problem.outputs, channels), self._depth // depth
+        """Slices of all groups, points, panels of output channels, and parts of the sum."""
+        slices, (depth, channels) = self.problem.groups * self.slices, self.registers.shape
+        return slices, self.transform.inputs**2, self._outputs // channels, self._depth // depth
+
+    @property
+    def _outputs(self) -> int:
+        """In one slice."""
+        return round_up(ceil_div(self.problem.outputs, self.slices), self.registers.shape[1])
 
     @property
     def _depth(self) -> int:
@@ -134,9 +137,9 @@ class CpuWinograd(ConvSpec):
 
     @property
     def _tile_pitch(self) -> int:
-        return round_up(max(self._depth, round_up(self.problem.outputs, self.registers.shape[1])), _LINE)
+        return round_up(max(self._depth, self._outputs), LINE)
 
     @property
     def _point_pitch(self) -> int:
         """An odd number of cache lines, so that the points of one tile fall into different sets of the cache."""
-        return (self.block * self._tile_pitch // _LINE | 1) * _LINE
+        return (self.block * self._tile_pitch // LINE | 1) * LINE

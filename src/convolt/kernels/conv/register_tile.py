@@ -1,11 +1,14 @@
 """The innermost product on a CPU: a few pixels times a few output channels, summed in vector registers."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 from convolt.lang import Buffer, Kernel, Value, Variable, concatenate, fma, lanes
 from convolt.scalar.dtypes import DType
-from convolt.scalar.index import Int
+from convolt.scalar.index import Int, ceil_div
+
+LINE = 16  # 32-bit numbers in a cache line
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,13 @@ class RegisterTile(ABC):
     def zeros(self, k: Kernel) -> list[list[Variable]]:
         zero = k.constant(0, self.dtype, self.width)
         return [[k.variable(zero) for _ in range(self.vectors)] for _ in range(self.pixels)]
+
+    def prefetch(self, weights: Buffer, first: Int, steps: int, runs: int, run: Int, step: Int) -> None:
+        """One step's share, in one of several `runs`, of fetching the weights for `steps` calls from call `first` on."""
+        size = math.prod(self.weights_shape)
+        lines = ceil_div(size, LINE * runs)
+        for line in range(lines):
+            weights.prefetch(first * size + ((run * steps + step) * lines + line) * LINE)
 
     def accumulate(
         self, sums: list[list[Variable]], x: Buffer, start: Int, pitch: int, weights: Buffer, first: Int
