@@ -15,12 +15,11 @@ STORED = [dtype for dtype in DType if dtype not in (DType.BOOL, DType.INDEX)]
 
 
 def apply(device, function, out_dtype, *arrays):
-    """`function` of vectors of 4, one workgroup for each. Its second thread, on a GPU, is idle."""
-    k = Kernel(threads=1 if device.info.kind == "cpu" else 2)
+    """`function` of vectors of 4, one workgroup for each."""
+    k = Kernel(is_on_cpu=device.info.kind == "cpu")
     (i,) = k.workgroup([len(arrays[0]) // 4])
-    with k.when(k.thread < 1):
-        values = [k.buffer(slot, DType.of(array.dtype))[4 * i + lanes(4)] for slot, array in enumerate(arrays)]
-        k.buffer(len(arrays), out_dtype)[4 * i + lanes(4)] = function(*values)
+    values = [k.buffer(slot, DType.of(array.dtype))[4 * i + lanes(4)] for slot, array in enumerate(arrays)]
+    k.buffer(len(arrays), out_dtype)[4 * i + lanes(4)] = function(*values)
     return launch(
         device, k.finish("test"), [*arrays, np.zeros(len(arrays[0]), out_dtype.numpy)], (), len(arrays[0]) // 4
     )[-1]
@@ -214,3 +213,28 @@ def test_the_matrix_unit_multiplies_fragments_laid_out_as_it_says(matrix_gpu):
     random = np.random.default_rng(0)
     a, b, sums = (small_integers(random, *unit.shape(role)).astype(unit.dtype(role).numpy) for role in Role)
     assert np.array_equal(launch(matrix_gpu, k.finish("test"), [a, b, sums])[2], sums + a @ b.T)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.uint8, np.float16])
+@pytest.mark.parametrize(
+    "place",
+    [
+        lambda i: i,
+        lambda i: 2 * i + 1,
+        lambda i: i // 2,
+        lambda i: 15 - i,
+        lambda i: i % 4 * 4 + i // 4,
+        lambda i: 9 * i,
+    ],
+    ids=["run", "strided", "repeated", "reversed", "transposed", "scattered"],
+)
+def test_a_condition_holds_lane_by_lane(device, dtype, place):
+    """The vector runs over both ends of its buffer, where nothing may be touched."""
+    k, x = Kernel(parameters=2, is_on_cpu=device.info.kind == "cpu"), np.arange(1, 12).astype(dtype)
+    source, target = (k.buffer(slot, DType.of(x.dtype)) for slot in range(2))
+    i, j = place(lanes(16)) - parameter(0), lanes(16) - parameter(0)
+    value = source.load(i, (i >= 0) & (i < parameter(1)) & (lanes(16) % 8 < 7))
+    target.store(j, value, (j >= 0) & (j < parameter(1)))
+    _, result = launch(device, k.finish("test"), [x, np.full_like(x, 99)], (3, len(x)))
+    wanted = [(place(lane) - 3, lane % 8 < 7) for lane in range(3, 3 + len(x))]
+    assert result.tolist() == [x[i] if is_kept and 0 <= i < len(x) else 0 for i, is_kept in wanted]

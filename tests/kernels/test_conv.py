@@ -1,5 +1,7 @@
 """Convolution against its definition. Inputs are small integers, so every direct algorithm must be exact."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -138,3 +140,15 @@ def test_a_nan_spoils_only_the_outputs_that_read_it(device, direct):
     arrays["x"][0, 2, 0, 8] = np.nan
     check = Runner(graph, device, precisions(device)[0]).run([arrays["x"]])[0]
     np.testing.assert_array_equal(check, graph.evaluate(arrays)["y"])
+
+
+@pytest.mark.parametrize("threads", [1, 3, 16])
+@pytest.mark.parametrize(("side", "taps"), [(4, 3), (7, 3), (14, 3), (7, 1)])
+def test_a_small_picture_is_shared_out_between_any_number_of_threads(cpu, threads, side, taps):
+    random, x = np.random.default_rng(0), placeholder((1, 200, side, side))
+    y = conv(
+        x, small_constant(random, 200, 200, taps, taps), small_constant(random, 200), padding=[(taps // 2,) * 2] * 2
+    )
+    machine, arrays = replace(cpu.machine, threads=threads), {"x": small_integers(random, *x.shape)}
+    (kernel,) = check_graph(Graph({"x": x}, {"y": y}), cpu, arrays, machine=machine, tolerance=1e-5 * (taps > 1))
+    assert (kernel.slices > 1) == (threads > 1)

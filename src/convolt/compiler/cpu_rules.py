@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from convolt.backends.device import Processor
 from convolt.compiler.rules import Arithmetic, Choice, Rules
 from convolt.compiler.vectors import channel_lanes, depthwise_kernel, even_share, reduce_tiling, vector_tile
+from convolt.kernels.access import contiguous_axis
 from convolt.kernels.conv.cpu_direct import CpuConv
 from convolt.kernels.conv.cpu_winograd import CpuWinograd
 from convolt.kernels.conv.flattening import flattened
@@ -25,6 +26,7 @@ from convolt.scalar.index import UNBOUNDED, bounds, ceil_div, known, product, ro
 _HALO_BYTES = 128 << 10  # well inside any level 2 cache
 _WEIGHTS_BYTES = 128 << 10  # past which they no longer stay there from one tile to the next
 _CYCLES_PER_WEIGHT = 0.7  # to bring it from main memory
+_WIDEST_PIXEL = 512  # channels, past which the code for one would take too long to compile
 _SHARES = 4  # workgroups for each thread, that keep them evenly busy whatever their number
 
 
@@ -40,7 +42,16 @@ class CpuRules(Rules):
         return Blocked(round_up(channels, lanes)) if channels >= lanes // 2 else ROW_MAJOR
 
     def map(self, out: Sink) -> list[Choice]:
-        return [Choice(MapKernel(out, Traversal(vector_tile(out, self.processor.lanes), threads=1, turns=1024)))]
+        """Where channels are rearranged, a tile is a whole pixel, so that it is known which lane goes where."""
+        layout, width = out.operand.layout, self.processor.lanes
+        if (
+            isinstance(layout, Blocked)
+            and layout.block <= _WIDEST_PIXEL
+            and contiguous_axis(Source(out.shape, out.formula)) is None
+        ):
+            width = layout.block
+        turns = 1024 * self.processor.lanes // width
+        return [Choice(MapKernel(out, Traversal(vector_tile(out, width), threads=1, turns=turns)))]
 
     def reduce(self, problem: ReduceProblem) -> list[Choice]:
         """A workgroup takes enough rows to be worth its call."""
@@ -71,7 +82,8 @@ class CpuRules(Rules):
         tiles = bounds(product(whole.grid))[0]
         choices = [Choice(whole, product(whole.grid) >= _SHARES * threads if threads > 1 else 1)]
         choices.append(Choice(replace(whole, slices=self._slices(tiles, whole.panels))))
-        if bounds(problem.pixels)[0] == 1 < bounds(problem.pixels)[1]:  # an open batch in front of a classifier's head
+        if isinstance(problem, MatMulProblem) and bounds(problem.pixels)[0] == 1 < bounds(problem.pixels)[1]:
+            # A classifier's head behind an open batch, which is usually one.
             single = self._direct(problem, dtype, width=1)
             choices.insert(0, Choice(replace(single, slices=self._slices(1, single.panels)), problem.pixels < 2))
         return choices

@@ -31,10 +31,10 @@ def _derive(tensor: Tensor, inputs: list[Traits]) -> Traits:
         case Conv() | MatMul():
             return Traits(True, isinstance(tensor.op, Conv))
         case Reindex(source=source):
-            stays = min(tensor.rank, len(source)) > CHANNELS and (
-                symbols(positions(tensor.shape)[CHANNELS]) & symbols(source[CHANNELS])
-            )
-            return Traits(any(each.is_activation for each in inputs), inputs[0].has_channels and bool(stays))
+            here, rank = positions(tensor.shape), min(tensor.rank, len(source))
+            stays = rank > CHANNELS and bool(symbols(here[CHANNELS]) & symbols(source[CHANNELS]))
+            stays |= rank >= 4 and source[-2:] == here[-2:]  # a shuffle, which has split the channels into two axes
+            return Traits(any(each.is_activation for each in inputs), inputs[0].has_channels and stays)
         case Reduce(function="add" | "multiply") | Store():
             return Traits(False, inputs[0].has_channels)
     alike = [traits for x, traits in zip(tensor.inputs, inputs, strict=True) if x.rank == tensor.rank]

@@ -21,6 +21,7 @@ class KernelSpec(ABC):
 
     @property
     def threads(self) -> int:
+        """One on a CPU, and more on a GPU."""
         return 1
 
     @property
@@ -32,6 +33,6 @@ class KernelSpec(ABC):
         return re.sub(r"(?<!^)(?=[A-Z])", "_", type(self).__name__).lower()
 
     def trace(self, parameters: int) -> ir.Function:
-        k = Kernel(self.threads, parameters, self.matrix_unit)
+        k = Kernel(self.threads, parameters, self.matrix_unit, is_on_cpu=self.threads == 1)
         self.run(k)
         return k.finish(self.name)

@@ -29,8 +29,9 @@ class _Scope:
 
 
 class Builder:
-    def __init__(self, is_on_gpu: bool = False) -> None:
-        self.is_on_gpu = is_on_gpu
+    def __init__(self, is_on_cpu: bool = False) -> None:
+        #: A CPU has masks for single lanes, and lacks a GPU's special functions.
+        self.is_on_cpu = is_on_cpu
         self.body: ir.Block = []
         self._scopes = [_Scope(self.body)]
         self._homes: dict[ir.Op, tuple[int, _Scope]] = {}
@@ -77,7 +78,7 @@ class Builder:
 
     def assume(self, condition: Int) -> None:
         """Take `condition` to hold from here to the end of the current block."""
-        self._scopes[-1].negatives += [comparison.left - comparison.right for comparison in _comparisons(condition)]
+        self._scopes[-1].negatives += [comparison.left - comparison.right for comparison in comparisons(condition)]
 
     def bind(self, name: str, op: ir.Result) -> None:
         """Give the symbol called `name` its value."""
@@ -85,19 +86,19 @@ class Builder:
 
     def simplify(self, condition: Int) -> Int:
         """`condition` without the comparisons that are known to hold here."""
-        if not (comparisons := _comparisons(condition)):
+        if not (parts := comparisons(condition)):
             return condition
         known = [negative for scope in self._scopes for negative in scope.negatives]
         return product(
             comparison.left < comparison.right
-            for comparison in comparisons
+            for comparison in parts
             if not any(bounds(comparison.left - comparison.right - negative)[1] <= 0 for negative in known)
         )
 
     def condition(self, condition: Int) -> ir.Result:
         if not isinstance(condition, Index):
             return self.pure(ir.Constant(ir.BOOL, bool(condition)))
-        tests = [self._less(each.left, each.right) for each in _comparisons(condition)] or [self._less(0, condition)]
+        tests = [self._less(each.left, each.right) for each in comparisons(condition)] or [self._less(0, condition)]
         return reduce(lambda a, b: self._compute(Primitive.AND, a, b), sorted(tests, key=self._depth))
 
     def index(self, x: Int) -> ir.Result:
@@ -172,7 +173,7 @@ class Builder:
         return depth
 
 
-def _comparisons(condition: Int) -> list[Operation]:
+def comparisons(condition: Int) -> list[Operation]:
     """The comparisons of which `condition` is the conjunction; none if it has another form."""
     match condition:
         case Index(terms=((factors, 1),), constant=0) if all(map(is_comparison, factors)):

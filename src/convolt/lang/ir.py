@@ -180,7 +180,10 @@ class Shuffle(Result):
 
 @dataclass(eq=False)
 class Load(Result):
-    """Consecutive elements, a power of two of them. Where the scalar `mask` is false: zeros, and no access."""
+    """Consecutive elements, a power of two of them. Where `mask` is false: zeros, and no access.
+
+    The mask is a scalar, or on a CPU a vector.
+    """
 
     address: Address
     mask: Result | None

@@ -15,7 +15,7 @@ from typing import Any, cast
 import numpy as np
 
 from convolt.lang import ir
-from convolt.lang.buffer import Buffer, at_lane, lane_count, lanes
+from convolt.lang.buffer import Buffer, at_lane, lane_count, lanes, truth
 from convolt.lang.builder import Builder
 from convolt.lang.matrix import MatrixUnit, Role
 from convolt.lang.texture import Texture
@@ -36,11 +36,13 @@ def parameter_values(values: Sequence[Int]) -> dict[str, Int]:
 
 
 class Kernel:
-    def __init__(self, threads: int = 1, parameters: int = 0, matrix_unit: MatrixUnit | None = None) -> None:
+    def __init__(
+        self, threads: int = 1, parameters: int = 0, matrix_unit: MatrixUnit | None = None, is_on_cpu: bool = False
+    ) -> None:
         """Start a kernel with `threads` threads in each workgroup; on a CPU that is always one."""
         self.threads, self.matrix_unit = threads, matrix_unit
         self.occupancy = 1
-        self.builder = Builder(is_on_gpu=threads > 1)
+        self.builder = Builder(is_on_cpu)
         self._parameters, self._buffers = parameters, 0
         self._numbers = itertools.count()
         self._previews: dict[int, int] = {}
@@ -137,8 +139,7 @@ class Kernel:
 
     def truth(self, condition: Int) -> Value:
         """A condition as a boolean value; a vector if it depends on the lane."""
-        each = [self.simplify(at_lane(condition, lane)) for lane in range(lane_count(condition))]
-        return concatenate([Value(self.builder, self.builder.condition(one)) for one in each])
+        return truth(self.builder, condition, lane_count(condition))
 
     def simplify(self, condition: Int) -> Int:
         """`condition` without what the enclosing loops and branches imply; 1 if they imply all of it."""

@@ -6,7 +6,7 @@ Four consecutive elements are one texel. Each 64 texels fill a square of 8 x 8, 
 from dataclasses import dataclass
 
 from convolt.lang import ir
-from convolt.lang.buffer import Buffer
+from convolt.lang.buffer import Buffer, truth
 from convolt.lang.value import Value, concatenate, constant, select
 from convolt.scalar.dtypes import DType
 from convolt.scalar.index import Int, ceil_div, equal, unravel
@@ -32,7 +32,7 @@ class Texture(Buffer):
         if where == 0:
             return zero
         value = concatenate([self._element(start + lane, where) for lane in range(count)])
-        return value if where == 1 else select(self._truth(where), value, zero)
+        return value if where == 1 else select(truth(self.builder, where, 1), value, zero)
 
     def _store_run(self, start: Int, where: Int, value: Value) -> None:
         assert start % TEXEL == 0, "an image is written in whole texels"
@@ -53,16 +53,13 @@ class Texture(Buffer):
             return texel[lane]
         value = texel[0]
         for other in range(1, TEXEL):
-            value = select(self._truth(equal(lane, other)), texel[other], value)
+            value = select(truth(self.builder, equal(lane, other), 1), texel[other], value)
         return value
 
     def _place(self, texel: Int, where: Int = 1) -> tuple[ir.Result, ir.Result]:
         band, square, row, column = unravel(texel, (0, self.width // _SQUARE, _SQUARE, _SQUARE))
         x, y = square * _SQUARE + column, band * _SQUARE + row
         return self.builder.index(x * where), self.builder.index(y * where)
-
-    def _truth(self, condition: Int) -> Value:
-        return Value(self.builder, self.builder.condition(condition))
 
     @property
     def _image(self) -> ir.Image:

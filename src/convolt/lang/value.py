@@ -249,8 +249,8 @@ _UFUNCS: dict[np.ufunc, Primitive | Callable[..., Value]] = {
     np.floor_divide: _floor_divide,  # likewise
     np.greater: lambda a, b: _compute(Primitive.LESS, b, a),
     np.greater_equal: lambda a, b: _compute(Primitive.LESS_EQUAL, b, a),
-    np.exp2: lambda x: _compute(Primitive.EXP2, x) if x.builder.is_on_gpu else transcendental.exp2(x),
-    np.reciprocal: lambda x: _compute(Primitive.RECIPROCAL, x) if x.builder.is_on_gpu else 1 / x,
+    np.exp2: lambda x: transcendental.exp2(x) if x.builder.is_on_cpu else _compute(Primitive.EXP2, x),
+    np.reciprocal: lambda x: 1 / x if x.builder.is_on_cpu else _compute(Primitive.RECIPROCAL, x),
     np.exp: transcendental.exp,
     np.expm1: transcendental.expm1,
     np.log: transcendental.log,

@@ -49,19 +49,29 @@ class CpuEmitter(llvm.Emitter):
     def statement(self, op: ir.Op) -> None:
         if isinstance(op, ir.Prefetch):
             self.call("void", "llvm.prefetch", self.pointer(op.address), "i32 0", "i32 2", "i32 1")
+        elif isinstance(op, ir.Store) and op.mask and op.mask.type.lanes > 1:
+            self.call("void", "llvm.masked.store", self.typed(op.value), self._aligned(op.address), self.typed(op.mask))
         else:
             super().statement(op)
 
     def load(self, op: ir.Load) -> str:
-        """A masked load reads zeros from elsewhere, which needs no branch."""
+        """A load with a scalar mask reads zeros from elsewhere, which needs no branch."""
         if not op.mask:
             return super().load(op)
+        if op.mask.type.lanes > 1:
+            type = self.type(op.type)
+            return self.call(
+                type, "llvm.masked.load", self._aligned(op.address), self.typed(op.mask), f"{type} zeroinitializer"
+            )
         nbytes = op.type.lanes * op.type.dtype.size
         self.globals[f"@zeros{nbytes} = private constant [{nbytes} x i8] zeroinitializer, align {_WIDEST_VECTOR}"] = (
             None
         )
         pointer = self.value(f"select {self.typed(op.mask)}, {self.pointer(op.address)}, ptr @zeros{nbytes}")
         return self.value(f"load {self.type(op.type)}, ptr {pointer}, align {self.alignment(op.address)}")
+
+    def _aligned(self, address: ir.Address) -> str:
+        return self.pointer(address).replace(" ", f" align {address.dtype.size} ")
 
     def _word(self, table: str, number: int | str) -> str:
         return self.value(f"load i64, ptr {self.value(f'getelementptr i64, ptr {table}, i64 {number}')}")

@@ -46,7 +46,7 @@ class RegisterTile(ABC):
         return [[k.variable(zero) for _ in range(self.vectors)] for _ in range(self.pixels)]
 
     def prefetch(self, weights: Buffer, first: Int, steps: int, runs: int, run: Int, step: Int) -> None:
-        """One step's share, in one of several `runs`, of fetching the weights for `steps` calls from call `first` on."""
+        """One step's share, in one of several `runs`, of fetching the weights of `steps` calls from `first` on."""
         size = math.prod(self.weights_shape)
         lines = ceil_div(size, LINE * runs)
         for line in range(lines):
