@@ -72,6 +72,12 @@ def where(condition: Tensor, then: Tensor | float, otherwise: Tensor | float) ->
     return elementwise("where", condition, then, otherwise)
 
 
+def rescaled(x: Tensor, factor: float, shift: float = 0) -> Tensor:
+    """`x * factor + shift`, without the steps that change nothing."""
+    x = x if factor == 1 else x * factor
+    return x + shift if shift else x
+
+
 def power(x: Tensor, exponent: Tensor | float) -> Tensor:
     """Of floats. The usual exponents need no logarithm."""
     if isinstance(exponent, Tensor) and exponent.value is not None and exponent.shape in ((), (1,) * x.rank, (1,)):

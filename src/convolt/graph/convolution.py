@@ -85,6 +85,12 @@ def same_padding(size: Int, reach: int, stride: int) -> Int:
     return maximum(reach - 1 - (size - 1) % stride, 0)
 
 
+def halves(total: Int, is_more_after: bool) -> tuple[Int, Int]:
+    """A padding as (before, after)."""
+    less = total // 2
+    return (less, total - less) if is_more_after else (total - less, less)
+
+
 def _phase_window(window: Window, extra: int) -> Window:
     """The window that computes every phase of a transposed `window`, from the first whole step that is not cut off."""
     dilation = window.dilation if window.stride == 1 else 1

@@ -56,6 +56,15 @@ def transpose(x: Tensor, axes: Sequence[int]) -> Tensor:
     return reindex(x, shape, Reindex(source, target=tuple(there[axis] for axis in axes)))
 
 
+def swapped(x: Tensor) -> Tensor:
+    """With its last two axes exchanged, if it has so many. Weights are not copied."""
+    if x.rank < 2:
+        return x
+    if x.value is not None:
+        return constant(x.value.swapaxes(-1, -2))
+    return transpose(x, (*range(x.rank - 2), x.rank - 1, x.rank - 2))
+
+
 def reshape(x: Tensor, shape: Sequence[Int]) -> Tensor:
     shape = tuple(shape)
     fits = equal(product(x.shape), product(shape)) & product(map(_is_size, shape))
@@ -127,6 +136,12 @@ def narrow(x: Tensor, axis: int, start: Int, length: Int, step: int = 1) -> Tens
     fits = 1 if length == 0 else inside([start, start + (length - 1) * step], [x.shape[axis]] * 2)
     op = Reindex(replaced(here, axis, start + here[axis] * step))
     return reindex(x, shape, op, needs=[(fits, "a slice reaches outside its tensor")])
+
+
+def flip(x: Tensor, axes: Iterable[int]) -> Tensor:
+    for axis in axes:
+        x = narrow(x, axis, x.shape[axis] - 1, x.shape[axis], step=-1)
+    return x
 
 
 def sliced(x: Tensor, axis: int, start: Int, stop: Int, step: int = 1) -> Tensor:

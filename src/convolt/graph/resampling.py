@@ -9,7 +9,10 @@ import math
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Literal, TypeAlias
+
+import numpy as np
 
 from convolt.graph.build import arange, cast, elementwise, number, stored, where
 from convolt.graph.core import Tensor
@@ -43,6 +46,13 @@ class Filter:
         if a is None:
             return elementwise("relu", 1 - d)
         return where(d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, where(d < 2, a * (d - 1) * (d - 2) * (d - 2), 0))
+
+
+def scaled_size(size: Int, scale: float) -> Int:
+    """The product in fp32, rounded down. With a short fraction that is exact, so an open size can stay open."""
+    if (ratio := Fraction(scale)).denominator <= 64:
+        return size * ratio.numerator // ratio.denominator
+    return int(np.float32(int(size)) * np.float32(scale))
 
 
 def centres(size: Int, step: Tensor | float) -> Tensor:

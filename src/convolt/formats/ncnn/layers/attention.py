@@ -2,12 +2,12 @@
 
 from convolt.errors import ModelError
 from convolt.formats.ncnn.layers.blobs import in_one_batch, shaped, widened
-from convolt.formats.ncnn.layers.matrices import Arithmetic, columns_of, row_products, swapped
+from convolt.formats.ncnn.layers.matrices import Arithmetic, columns_of, row_products
 from convolt.formats.ncnn.layers.table import Flag, Forward, layer
 from convolt.formats.ncnn.weights import Weights
 from convolt.graph.build import constant
 from convolt.graph.core import Tensor
-from convolt.graph.movement import concatenate, repeat, transpose
+from convolt.graph.movement import concatenate, repeat, swapped, transpose
 from convolt.graph.reduction import softmax
 
 

@@ -8,11 +8,11 @@ from convolt.errors import ModelError
 from convolt.formats.ncnn.layers.blobs import shaped, widened
 from convolt.formats.ncnn.layers.elementwise import ACTIVATION, Activation
 from convolt.formats.ncnn.layers.quantization import Factor, Filters, to_int8
-from convolt.formats.ncnn.layers.sliding import SUFFIXES, Sliding, filled, for_axes, halves
+from convolt.formats.ncnn.layers.sliding import SAME_UPPER, SUFFIXES, Sliding, filled, for_axes
 from convolt.formats.ncnn.layers.table import Flag, Forward, Keys, PerAxis, Taking, layer
 from convolt.formats.ncnn.weights import Weights
 from convolt.graph.build import constant
-from convolt.graph.convolution import conv, conv_transpose
+from convolt.graph.convolution import conv, conv_transpose, halves
 from convolt.graph.core import Tensor, describe
 from convolt.graph.deformable import deformable_conv
 from convolt.graph.movement import pad, reshape, transpose
@@ -187,4 +187,5 @@ def _cuts(
     excess = [(size - 1) * stride + reach + extra - new for size, stride, reach, extra, new in axes]
     if min(excess) < 0:
         raise ModelError(f"its result is smaller than its output_size {list(wanted)}")
-    return [(int(before), int(after)) for before, after in (halves(total, min(amounts)) for total in excess)]
+    sides = (halves(total, min(amounts) == SAME_UPPER) for total in excess)
+    return [(int(before), int(after)) for before, after in sides]

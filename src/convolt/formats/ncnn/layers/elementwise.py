@@ -11,8 +11,8 @@ from convolt.errors import ModelError
 from convolt.formats.ncnn.layers.blobs import axis_of, per_channel, shaped, with_channels
 from convolt.formats.ncnn.layers.table import AUTO, Flag, Floats, Forward, layer
 from convolt.formats.ncnn.weights import Weights
-from convolt.graph import build
-from convolt.graph.build import constant, elementwise, where
+from convolt.graph import activations, build
+from convolt.graph.build import constant, elementwise, rescaled, where
 from convolt.graph.core import Tensor
 from convolt.graph.movement import along, narrow, reshape
 from convolt.scalar.dtypes import DType
@@ -113,7 +113,7 @@ def combine(*blobs: Tensor, op_type: Literal[0, 1, 2] = 0, coeffs: Floats = ()) 
     function, first = ("multiply", "add", "maximum")[op_type], blobs[0]
     terms = [shaped(x, first.shape[1:]) if x.rank != first.rank else x for x in blobs]
     if function == "add" and coeffs:
-        terms = [_affine(x, coefficient) for x, coefficient in zip(terms, coeffs, strict=True)]
+        terms = [rescaled(x, coefficient) for x, coefficient in zip(terms, coeffs, strict=True)]
     return functools.reduce(_binary(function), terms)
 
 
@@ -144,31 +144,26 @@ def bias(weights: Weights, *, bias_data_size: int = 0) -> Forward:
 
 @layer("Dropout", {"scale": 0})
 def dropout(x: Tensor, *, scale: float = 1) -> Tensor:
-    return _affine(x, scale)
+    return rescaled(x, scale)
 
 
 @layer("Power", {"power": 0, "scale": 1, "shift": 2})
 def power(x: Tensor, *, power: float = 1, scale: float = 1, shift: float = 0) -> Tensor:
-    return build.power(_affine(x, scale, shift), power)
+    return build.power(rescaled(x, scale, shift), power)
 
 
 @layer("Exp", {"base": 0, "scale": 1, "shift": 2})
 def exponential(x: Tensor, *, base: float = -1, scale: float = 1, shift: float = 0) -> Tensor:
-    return elementwise("exp", _affine(x, scale * _log(base), shift * _log(base)))
+    return elementwise("exp", rescaled(x, scale * _log(base), shift * _log(base)))
 
 
 @layer("Log", {"base": 0, "scale": 1, "shift": 2})
 def logarithm(x: Tensor, *, base: float = -1, scale: float = 1, shift: float = 0) -> Tensor:
-    return _affine(elementwise("log", _affine(x, scale, shift)), 1 / _log(base))
+    return rescaled(elementwise("log", rescaled(x, scale, shift)), 1 / _log(base))
 
 
 def _log(base: float) -> float:
     return 1 if base == -1 else math.log(base)
-
-
-def _affine(x: Tensor, scale: float, shift: float = 0) -> Tensor:
-    x = x if scale == 1 else x * scale
-    return x + shift if shift else x
 
 
 @layer("ReLU", {"slope": 0}, takes_integers=True)
@@ -191,7 +186,7 @@ def clip(x: Tensor, *, min: float = -math.inf, max: float = math.inf) -> Tensor:
 
 @layer("HardSigmoid", {"alpha": 0, "beta": 1})
 def hard_sigmoid(x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
-    return elementwise("clamp", x * alpha + beta, 0, 1)
+    return activations.hard_sigmoid(x, alpha, beta)
 
 
 @layer("HardSwish", {"alpha": 0, "beta": 1})
@@ -211,7 +206,7 @@ def selu(x: Tensor, *, alpha: float = 1.67326324, lambda_: float = 1.050700987) 
 
 @layer("CELU", {"alpha": 0})
 def celu(x: Tensor, *, alpha: float = 1) -> Tensor:
-    return where(x < 0, alpha * elementwise("expm1", x / alpha), x)
+    return activations.celu(x, alpha)
 
 
 @layer("GELU", {"fast_gelu": 0})
@@ -226,14 +221,12 @@ def step(x: Tensor, *, threshold: float = 0) -> Tensor:
 
 @layer("Shrink", {"bias": 0, "lambd": 1})
 def shrink(x: Tensor, *, bias: float = 0, lambd: float = 0.5) -> Tensor:
-    return where(x < -lambd, x + bias, where(x > lambd, x - bias, 0))
+    return activations.shrink(x, lambd, bias)
 
 
 @layer("GLU", {"axis": 0})
 def gated(x: Tensor, *, axis: int = 0) -> Tensor:
-    axis = axis_of(axis, x.rank - 1)
-    half = x.shape[axis] // 2
-    return narrow(x, axis, 0, half) * elementwise("sigmoid", narrow(x, axis, half, half))
+    return activations.gated(x, axis_of(axis, x.rank - 1))
 
 
 ACTIVATION = {"activation_type": 9, "activation_params": 10}

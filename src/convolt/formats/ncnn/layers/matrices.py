@@ -12,11 +12,11 @@ from convolt.formats.ncnn.layers.elementwise import ACTIVATION, Activation
 from convolt.formats.ncnn.layers.quantization import Factor, Filters, unscaled
 from convolt.formats.ncnn.layers.table import Flag, Forward, Ints, PerAxis, Taking, layer
 from convolt.formats.ncnn.weights import Weights
-from convolt.graph.build import constant
+from convolt.graph.build import constant, rescaled
 from convolt.graph.core import Tensor, describe
 from convolt.graph.indexing import take
 from convolt.graph.matmul import einsum, matmul
-from convolt.graph.movement import reshape, transpose
+from convolt.graph.movement import reshape, swapped
 from convolt.scalar.dtypes import Array, DType
 from convolt.scalar.index import ceil_div, equal
 
@@ -70,13 +70,6 @@ class Arithmetic:
 
     def _factor(self, x: Tensor, axes: Collection[int]) -> Factor:
         return Factor.measured(x, axes) if self.is_int8 else Factor(x)
-
-
-def swapped(x: Tensor) -> Tensor:
-    """With its last two axes exchanged."""
-    if x.value is not None:
-        return constant(x.value.swapaxes(-1, -2))
-    return transpose(x, (*range(x.rank - 2), x.rank - 1, x.rank - 2))
 
 
 def row_products(a: Factor, b: Factor) -> Tensor:
@@ -171,8 +164,8 @@ def gemm(
         b = fixed[-1] if constantB else arithmetic.whole(_matrix(rest.pop(0), not transB))
         y = row_products(a, b)
         if c := bias if constantC or not rest else _addend(rest[0], y):
-            y = y + (c if beta == 1 else c * beta)
-        y = y if alpha == 1 else y * alpha
+            y = y + rescaled(c, beta)
+        y = rescaled(y, alpha)
         y = swapped(y) if output_transpose else y
         return _as_blob(y, output_N1M)
 

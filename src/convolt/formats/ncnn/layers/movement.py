@@ -86,9 +86,7 @@ def permute(x: Tensor, *, order_type: int = 0) -> Tensor:
 
 @layer("Flip", {"axes": 0})
 def flip(x: Tensor, *, axes: Ints = ()) -> Tensor:
-    for axis in sorted({axis_of(axis, x.rank - 1) for axis in axes}):
-        x = movement.narrow(x, axis, x.shape[axis] - 1, x.shape[axis], step=-1)
-    return x
+    return movement.flip(x, sorted({axis_of(axis, x.rank - 1) for axis in axes}))
 
 
 @layer("Tile", {"axis": 0, "tiles": 1, "repeats": 2})

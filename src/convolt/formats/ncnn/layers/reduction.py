@@ -8,7 +8,7 @@ from typing import Literal
 from convolt.errors import ModelError
 from convolt.formats.ncnn.layers.blobs import axis_of, shaped
 from convolt.formats.ncnn.layers.table import Flag, Ints, layer
-from convolt.graph.build import elementwise, power
+from convolt.graph.build import elementwise, power, rescaled
 from convolt.graph.core import Tensor
 from convolt.graph.reduction import accumulate, log_sum_exp, mean, reduce
 
@@ -56,8 +56,7 @@ def reduction(
 ) -> Tensor:
     """As in ncnn, axes need fixbug0."""
     axes = over.of(x)
-    y = _OPERATIONS[operation](x, axes)
-    y = y if coeff == 1 else y * coeff
+    y = rescaled(_OPERATIONS[operation](x, axes), coeff)
     return y if keepdims else shaped(y, [y.shape[axis] for axis in range(1, y.rank) if axis not in axes])
 
 

@@ -1,6 +1,5 @@
 """Resizing, and sampling on a grid."""
 
-from fractions import Fraction
 from typing import Literal
 
 import numpy as np
@@ -58,7 +57,7 @@ def interpolate(
     elif output_width and output_height:
         sizes = [output_width, output_height]
     else:
-        sizes = [_scaled(width, width_scale), _scaled(height, height_scale)]
+        sizes = [resampling.scaled_size(width, width_scale), resampling.scaled_size(height, height_scale)]
         scales = None if output_width else width_scale, None if output_height else height_scale
     if x.rank == 2:  # each element becomes a channel
         return movement.broadcast(shaped(x, (x.shape[1], 1, 1)), (*x.shape, *sizes[::-1]))
@@ -76,13 +75,6 @@ def interpolate(
             at = resampling.corners(size, old) if align_corner else resampling.centres(size, step)
             x = resampling.resample(x, axis, at, _FILTERS[resize_type])
     return x
-
-
-def _scaled(size: Int, scale: float) -> Int:
-    """A product with a short fraction is exact in fp32, so an open size can stay open."""
-    if (ratio := Fraction(scale)).denominator <= 64:
-        return size * ratio.numerator // ratio.denominator
-    return int(np.float32(int(size)) * np.float32(scale))
 
 
 def _nearest(x: Tensor, axis: int, size: Int, scale: float | None) -> Tensor:

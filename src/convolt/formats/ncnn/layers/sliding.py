@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from convolt.errors import ModelError
 from convolt.formats.ncnn.layers.table import AUTO, Keys, PerAxis
-from convolt.graph.convolution import same_padding
+from convolt.graph.convolution import halves, same_padding
 from convolt.scalar.index import Int
 
 #: Paddings that keep `ceil(size / stride)` outputs. An odd element goes after the input, or before it.
@@ -23,11 +23,6 @@ def filled(values: PerAxis, default: int) -> list[int]:
     """In the order of a tensor's axes. What is not given is the same as for the width."""
     width = default if values[0] is None else values[0]
     return [width if value is None else value for value in reversed(values)]
-
-
-def halves(total: Int, mode: int) -> tuple[Int, Int]:
-    less = total // 2
-    return (less, total - less) if mode == SAME_UPPER else (total - less, less)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,4 +74,4 @@ class Sliding:
 
     def same_padding(self, space: Sequence[Int], taps: Sequence[int], mode: int) -> list[tuple[Int, Int]]:
         axes = zip(space, self.reaches(taps), self.strides, strict=True)
-        return [halves(same_padding(*axis), mode) for axis in axes]
+        return [halves(same_padding(*axis), mode == SAME_UPPER) for axis in axes]

@@ -3,13 +3,14 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, is_dataclass
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from typing import Any, Literal, TypeAlias, TypeVar, get_args, get_origin
 
 from convolt.errors import ModelError
 from convolt.formats.ncnn.layers.expressions import Expression
 from convolt.formats.ncnn.param import Value
 from convolt.formats.ncnn.weights import MismatchError, Weights
+from convolt.formats.signatures import choices_of, keywords_of
 from convolt.graph.core import Tensor
 
 Ints: TypeAlias = Sequence[int]
@@ -68,8 +69,7 @@ class Layer:
     @cached_property
     def choices(self) -> dict[str, tuple[Any, ...]]:
         """The values that each parameter may have, where those are few and it is more than a flag."""
-        literals = {name: kind for name, kind in self._types.items() if get_origin(kind) is Literal}
-        return {name: get_args(kind) for name, kind in literals.items() if kind != Flag}
+        return choices_of({name: kind for name, kind in self._types.items() if kind != Flag})
 
     def parameters(self, values: Mapping[int, Value]) -> dict[str, Any]:
         """`values` by name, as the types that the function takes. One error tells all that is wrong with them."""
@@ -100,7 +100,7 @@ class Layer:
     @cached_property
     def _types(self) -> dict[str, Any]:
         owners = self.function, *_groups(self.function).values()
-        return {name: kind for owner in owners for name, kind in _keywords(owner).items() if name in self.keys}
+        return {name: kind for owner in owners for name, kind in keywords_of(owner).items() if name in self.keys}
 
     @cached_property
     def _known_keys(self) -> set[int]:
@@ -119,19 +119,13 @@ def layer(name: str, keys: Keys | None = None, takes_integers: bool = False) -> 
     return register
 
 
-@cache
-def _keywords(function: Callable[..., Any]) -> dict[str, Any]:
-    parameters = inspect.signature(function).parameters.values()
-    return {each.name: each.annotation for each in parameters if each.kind is each.KEYWORD_ONLY}
-
-
 def _arguments(function: Callable[..., Any], named: Mapping[str, Any]) -> dict[str, Any]:
     groups = {name: group(**_arguments(group, named)) for name, group in _groups(function).items()}
-    return {name: named[name] for name in _keywords(function) if name in named} | groups
+    return {name: named[name] for name in keywords_of(function) if name in named} | groups
 
 
 def _groups(function: Callable[..., Any]) -> dict[str, Any]:
-    return {name: kind for name, kind in _keywords(function).items() if is_dataclass(kind)}
+    return {name: kind for name, kind in keywords_of(function).items() if is_dataclass(kind)}
 
 
 def _convert(value: Value, kind: Any) -> Any:

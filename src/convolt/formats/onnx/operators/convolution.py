@@ -6,6 +6,8 @@ from typing import Literal, TypeAlias
 from convolt.errors import ModelError
 from convolt.formats.onnx.operators.table import Ints, operator, pairs
 from convolt.graph import convolution, movement
+from convolt.graph.build import rescaled
+from convolt.graph.convolution import halves
 from convolt.graph.core import Tensor
 from convolt.graph.deformable import deformable_conv
 from convolt.graph.matmul import dot, einsum
@@ -23,7 +25,7 @@ def padding(
         return list(pairs(pads)) or amounts
     if auto_pad != "VALID":
         axes = zip(space, *_reaches(taps, strides, dilations), strict=True)
-        amounts = [_halves(convolution.same_padding(*axis), auto_pad) for axis in axes]
+        amounts = [halves(convolution.same_padding(*axis), auto_pad == "SAME_UPPER") for axis in axes]
     _check_agreement(pads, amounts, auto_pad)
     return amounts
 
@@ -71,7 +73,7 @@ def conv_transpose(
             axes = zip(totals, steps, known(x.shape[2:]), output_shape[-len(taps) :], strict=True)
             totals = [total + step * size - wanted for total, step, size, wanted in axes]
             extras = [extra + max(-total, 0) for extra, total in zip(extras, totals, strict=True)]
-        amounts = [(int(a), int(b)) for a, b in (_halves(max(total, 0), auto_pad) for total in totals)]
+        amounts = [(int(a), int(b)) for a, b in (halves(max(total, 0), auto_pad == "SAME_UPPER") for total in totals)]
     if auto_pad != "NOTSET" and not output_shape:  # beside which ONNX defines `pads` to mean nothing
         _check_agreement(pads, amounts, auto_pad)
     return convolution.conv_transpose(x, weights, bias, strides, amounts, extras, dilations, group)
@@ -123,10 +125,8 @@ def gemm(
 ) -> Tensor:
     if not a.dtype.is_float and not (float(alpha).is_integer() and float(beta).is_integer()):
         raise ModelError("integers cannot be scaled by a fraction")
-    a = movement.transpose(a, (*range(a.rank - 2), a.rank - 1, a.rank - 2)) if transA and a.rank > 1 else a
-    y = dot(a, movement.transpose(b, (1, 0) if transB else (0, 1)))
-    y = y if alpha == 1 else y * alpha
-    return y + (c if beta == 1 else c * beta) if c and beta else y
+    y = rescaled(dot(movement.swapped(a) if transA else a, movement.transpose(b, (1, 0) if transB else (0, 1))), alpha)
+    return y + rescaled(c, beta) if c and beta else y
 
 
 @operator("Einsum")
@@ -152,8 +152,3 @@ def _reaches(taps: Ints, strides: Ints | None, dilations: Ints | None) -> tuple[
     if min(strides or [1]) < 1:
         raise ModelError(f"strides {strides} are not positive")
     return [(n - 1) * dilation + 1 for n, dilation in zip(taps, dilations or ones, strict=True)], strides or ones
-
-
-def _halves(total: Int, auto_pad: AutoPad) -> tuple[Int, Int]:
-    less = total // 2
-    return (less, total - less) if auto_pad == "SAME_UPPER" else (total - less, less)

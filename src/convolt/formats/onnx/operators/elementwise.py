@@ -9,7 +9,7 @@ import numpy as np
 
 from convolt.errors import ModelError
 from convolt.formats.onnx.operators.table import axis_of, operator
-from convolt.graph import build, movement
+from convolt.graph import activations, build, movement
 from convolt.graph.build import cast, constant, elementwise, where
 from convolt.graph.core import Tensor
 from convolt.graph.reduction import logarithm
@@ -191,7 +191,7 @@ def selu(x: Tensor, *, alpha: float = 1.6732632423543772, gamma: float = 1.05070
 
 @operator("Celu")
 def celu(x: Tensor, *, alpha: float = 1) -> Tensor:
-    return where(x < 0, alpha * elementwise("expm1", x / alpha), x)
+    return activations.celu(x, alpha)
 
 
 @operator("Gelu")
@@ -201,7 +201,7 @@ def gelu(x: Tensor, *, approximate: Literal["none", "tanh"] = "none") -> Tensor:
 
 @operator("HardSigmoid")
 def hard_sigmoid(x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
-    return elementwise("clamp", x * alpha + beta, 0, 1)
+    return activations.hard_sigmoid(x, alpha, beta)
 
 
 @operator("Softsign")
@@ -216,8 +216,7 @@ def thresholded_relu(x: Tensor, *, alpha: float = 1) -> Tensor:
 
 @operator("Shrink")
 def shrink(x: Tensor, *, bias: float = 0, lambd: float = 0.5) -> Tensor:
-    y = cast(x, DType.F32)
-    return cast(where(y < -lambd, y + bias, where(y > lambd, y - bias, 0)), x.dtype)
+    return cast(activations.shrink(cast(x, DType.F32), lambd, bias), x.dtype)
 
 
 @operator("Dropout")

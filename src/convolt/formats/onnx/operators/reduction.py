@@ -54,9 +54,8 @@ def _position(function: str) -> Callable[..., Tensor]:
 def _running(function: str) -> Callable[..., Tensor]:
     def apply(x: Tensor, places: Sizes, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
         (axis,) = axes_of(places, x.rank)
-        flip = partial(movement.narrow, axis=axis, start=x.shape[axis] - 1, length=x.shape[axis], step=-1)
-        y = reduction.accumulate(function, flip(x) if reverse else x, axis, bool(exclusive))
-        return flip(y) if reverse else y
+        flipped = [axis] * bool(reverse)
+        return movement.flip(reduction.accumulate(function, movement.flip(x, flipped), axis, bool(exclusive)), flipped)
 
     return apply
 

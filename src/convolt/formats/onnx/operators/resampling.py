@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from fractions import Fraction
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -116,7 +115,7 @@ def _targets(old: Sizes, scales: Array | None, sizes: Sizes | None, policy: str)
     if scales is not None and scales.size:
         if sizes or not np.all(scales > 0):
             raise ModelError("its scales must be positive, and come without sizes")
-        return [(_scaled(size, scale), scale) for size, scale in zip(old, scales.tolist(), strict=True)]
+        return [(resampling.scaled_size(size, scale), scale) for size, scale in zip(old, scales.tolist(), strict=True)]
     if not sizes:
         raise ModelError("it has neither scales nor sizes")
     if policy != "stretch":
@@ -124,13 +123,6 @@ def _targets(old: Sizes, scales: Array | None, sizes: Sizes | None, policy: str)
         return [(math.floor(scale * size + 0.5), scale) for size in known(old)]
     times = [alignment(new) // max(alignment(size), 1) for new, size in zip(sizes, old, strict=True)]
     return [(new, float(n) if n * size == new else None) for new, size, n in zip(sizes, old, times, strict=True)]
-
-
-def _scaled(size: Int, scale: float) -> Int:
-    ratio = Fraction(scale)
-    if ratio.denominator <= 64:
-        return size * ratio.numerator // ratio.denominator
-    return int(np.float32(scale) * np.float32(int(size)))
 
 
 def _repeats(how: Coordinates, rounding: Rounding) -> bool:

@@ -4,10 +4,11 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any, Literal, TypeAlias, TypeVar, get_args, get_origin
+from typing import Annotated, Any, TypeAlias, TypeVar
 
 from convolt.errors import ModelError
 from convolt.formats.onnx.tensors import element_type
+from convolt.formats.signatures import choices_of, keywords_of
 from convolt.graph.core import Tensor
 from convolt.graph.sizes import as_sizes, require_constant
 from convolt.scalar.dtypes import Array
@@ -51,14 +52,11 @@ class Operator:
 
     @cached_property
     def choices(self) -> dict[str, tuple[Any, ...]]:
-        return {name: get_args(kind) for name, kind in self._keywords.items() if get_origin(kind) is Literal}
+        return choices_of(self._keywords)
 
     @cached_property
     def _keywords(self) -> dict[str, Any]:
-        parameters = (
-            each for f in (self.takes, self.function) if f for each in inspect.signature(f).parameters.values()
-        )
-        return {each.name: each.annotation for each in parameters if each.kind is each.KEYWORD_ONLY}
+        return {**(keywords_of(self.takes) if self.takes else {}), **keywords_of(self.function)}
 
     @cached_property
     def _slots(self) -> list[Any]:

@@ -6,7 +6,8 @@ from typing import Literal
 
 from convolt.formats.torch.operators.table import Ints, affine, each_axis, operator
 from convolt.graph import convolution, movement
-from convolt.graph.build import arange, where
+from convolt.graph.build import arange, rescaled, where
+from convolt.graph.convolution import halves
 from convolt.graph.core import Tensor
 from convolt.graph.matmul import dot, einsum
 from convolt.graph.reduction import reduce, softmax
@@ -31,7 +32,7 @@ def conv(
     stride, dilation, extras = (each_axis(values, len(taps)) for values in (stride, dilation, output_padding))
     if isinstance(padding, str):
         totals = [(n - 1) * step * (padding == "same") for n, step in zip(taps, dilation, strict=True)]
-        sides = [(total // 2, total - total // 2) for total in totals]
+        sides = [halves(total, is_more_after=True) for total in totals]
     else:
         sides = [(n, n) for n in each_axis(padding, len(taps))]
     if transposed:
@@ -57,7 +58,7 @@ def conv_transpose(
 
 @operator("linear")
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    return affine(dot(x, _turned(weight)), None, bias)
+    return affine(dot(x, movement.swapped(weight)), None, bias)
 
 
 @operator("matmul")
@@ -72,8 +73,8 @@ def product(a: Tensor, mat2: Tensor) -> Tensor:
 
 @operator("addmm")
 def add_product(c: Tensor, mat1: Tensor, mat2: Tensor, beta: float, alpha: float) -> Tensor:
-    y = dot(mat1, mat2) if alpha == 1 else dot(mat1, mat2) * alpha
-    return y + (c if beta == 1 else c * beta) if beta else y
+    y = rescaled(dot(mat1, mat2), alpha)
+    return y + rescaled(c, beta) if beta else y
 
 
 @operator("einsum")
@@ -95,7 +96,7 @@ def attention(
 ) -> Tensor:
     if enable_gqa:
         key, value = (_with_heads(each, int(query.shape[-3])) for each in (key, value))
-    scores = dot(query * (int(query.shape[-1]) ** -0.5 if scale is None else scale), _turned(key))
+    scores = dot(query * (int(query.shape[-1]) ** -0.5 if scale is None else scale), movement.swapped(key))
     if is_causal:
         scores = where(arange(scores.shape[-1], 1, 2) <= arange(scores.shape[-2], 0, 2), scores, -math.inf)
     if not attn_mask:
@@ -107,7 +108,3 @@ def attention(
 
 def _with_heads(x: Tensor, heads: int) -> Tensor:
     return movement.repeat(x, [*[1] * (x.rank - 3), heads // int(x.shape[-3]), 1, 1])
-
-
-def _turned(x: Tensor) -> Tensor:
-    return movement.transpose(x, [*range(x.rank)[:-2], *range(x.rank)[:-3:-1]])

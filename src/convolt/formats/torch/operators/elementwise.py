@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from convolt.formats.torch.operators.table import Operand, as_tensor, axis_of, operator
-from convolt.graph import build, movement
+from convolt.graph import activations, build, movement
 from convolt.graph.build import cast, constant, elementwise, where
 from convolt.graph.core import Tensor
 from convolt.scalar.dtypes import DType
@@ -193,7 +193,7 @@ def hard_tanh(x: Tensor, min_val: float = 0, max_val: float = 6) -> Tensor:
 
 @operator("hardsigmoid")
 def hard_sigmoid(x: Tensor) -> Tensor:
-    return elementwise("clamp", x * (1 / 6) + 0.5, 0, 1)
+    return activations.hard_sigmoid(x, 1 / 6, 0.5)
 
 
 @operator("leaky_relu")
@@ -225,5 +225,4 @@ def softplus(x: Tensor, beta: float, threshold: float) -> Tensor:
 
 @operator("glu")
 def gated(x: Tensor, dim: int) -> Tensor:
-    values, gates = movement.split(x, axis_of(dim, x), [x.shape[dim] // 2] * 2)
-    return values * elementwise("sigmoid", gates)
+    return activations.gated(x, axis_of(dim, x))

@@ -104,9 +104,7 @@ def stack(parts: Sequence[Tensor], dim: int, result: Tensor) -> Tensor:
 
 @operator("flip")
 def flip(x: Tensor, dims: Ints) -> Tensor:
-    for dim in dims:
-        x = movement.narrow(x, axis_of(dim, x), x.shape[dim] - 1, x.shape[dim], -1)
-    return x
+    return movement.flip(x, [axis_of(dim, x) for dim in dims])
 
 
 @operator("roll")

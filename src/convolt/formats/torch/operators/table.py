@@ -4,8 +4,9 @@ import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, TypeAlias, TypeVar, get_args, get_origin
+from typing import Any, TypeAlias, TypeVar
 
+from convolt.formats.signatures import choices_of
 from convolt.graph.build import cast, constant
 from convolt.graph.core import Tensor
 from convolt.scalar.dtypes import DType
@@ -41,7 +42,7 @@ class Operator:
 
     @cached_property
     def choices(self) -> dict[str, tuple[Any, ...]]:
-        return {name: get_args(kind) for name, kind in self._keywords.items() if get_origin(kind) is Literal}
+        return choices_of(self._keywords)
 
     @cached_property
     def _keywords(self) -> dict[str, Any]:
