@@ -125,6 +125,27 @@ def test_weights_beside_the_model_are_read_and_a_change_to_them_is_seen(tmp_path
         convolt.load(path, "cpu")
 
 
+@pytest.mark.parametrize(
+    ("place", "is_allowed"), [("repo/blobs/b", True), ("blobs/0b/b", True), ("repo/b", False), ("other/blobs/b", False)]
+)
+def test_links_are_followed_only_as_in_the_hugging_face_cache(place, is_allowed, tmp_path):
+    options = {"save_as_external_data": True, "location": "weights", "size_threshold": 0}
+    path, x = save(tmp_path, [make_node("Mul", ["x", "slopes"], ["y"])], **options), np.ones(SHAPE, "f4")
+    expected, blobs, snapshot = convolt.load(path, "cpu")(x), tmp_path / "repo/blobs", tmp_path / "repo/snapshots/0"
+    for folder in blobs, snapshot, (tmp_path / place).parent:
+        folder.mkdir(parents=True, exist_ok=True)
+    path.rename(blobs / "a")
+    if (tmp_path / "weights").rename(tmp_path / place) != blobs / "b":
+        (blobs / "b").symlink_to(tmp_path / place)
+    (snapshot / "linked.onnx").symlink_to("../../blobs/a")
+    (snapshot / "weights").symlink_to("../../blobs/b")
+    if is_allowed:
+        assert np.array_equal(convolt.load(snapshot / "linked.onnx", "cpu")(x), expected)
+    else:
+        with pytest.raises(convolt.ModelError, match="outside the model's folder"):
+            convolt.load(snapshot / "linked.onnx", "cpu", outputs=["y"])  # unlike any request that is cached
+
+
 def test_weights_outside_the_models_folder_are_refused(tmp_path):
     model = onnx_model([make_node("Mul", ["x", "half"], ["y"])], {"x": SHAPE}, {"half": WEIGHTS["half"]})
     onnx.external_data_helper.set_external_data(model.graph.initializer[0], "../weights")

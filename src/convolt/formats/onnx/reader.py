@@ -22,11 +22,11 @@ _VOTES = {onnx.TensorProto.FLOAT16: 1, onnx.TensorProto.FLOAT: -1, onnx.TensorPr
 
 
 class _Onnx(Network):
-    def __init__(self, model: onnx.ModelProto, folder: Path) -> None:
+    def __init__(self, model: onnx.ModelProto, path: Path) -> None:
         opset = max((each.version for each in model.opset_import if each.domain in ("", "ai.onnx")), default=None)
         if opset is not None and opset < _OLDEST_OPSET:
             raise ModelError(f"opset {opset} is too old; export it with {_OLDEST_OPSET} or later")
-        self._model, self._tensors = model, TensorReader(folder)
+        self._model, self._tensors = model, TensorReader(path)
         self._weights = {each.name: each for each in model.graph.initializer}
         self._functions = {(each.domain, each.name, each.overload): each for each in model.functions}
         self._outputs = {each.name: each for each in model.graph.output}
@@ -75,7 +75,7 @@ def read(path: Path, data: bytes) -> Network:
         raise ModelError("it is not an ONNX model, or is cut short") from None
     if not model.graph.output or not model.opset_import:
         raise ModelError("it is not an ONNX model with an output and an opset, and may be cut short")
-    return _Onnx(model, path.parent)
+    return _Onnx(model, path)
 
 
 def _with_requirements(outputs: dict[str, Tensor], measured: Sequence[Tensor]) -> dict[str, Tensor]:

@@ -13,8 +13,8 @@ from convolt.scalar.dtypes import DType
 
 
 class TensorReader:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, model: Path) -> None:
+        self._model = model
         #: The files that tensors have been read from.
         self.files: list[Path] = []
 
@@ -36,8 +36,8 @@ class TensorReader:
     def _with_data(self, tensor: onnx.TensorProto) -> onnx.TensorProto:
         info = ExternalDataInfo(tensor)
         location = Path(info.location)
-        path = self._folder / location
-        if location.anchor or ".." in location.parts or not path.resolve().is_relative_to(self._folder.resolve()):
+        path = self._model.parent / location
+        if location.anchor or ".." in location.parts or not _belongs_to(self._model, path.resolve()):
             raise ModelError(f"its data is at {info.location}, which is outside the model's folder")
         with path.open("rb") as file:
             file.seek(info.offset or 0)
@@ -45,6 +45,21 @@ class TensorReader:
         if path not in self.files:
             self.files.append(path)
         return onnx.TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data)
+
+
+def _belongs_to(model: Path, real: Path) -> bool:
+    """Whether a file that really is at `real` may be read for `model`.
+
+    In the Hugging Face cache both are links into the `blobs` of their repository. A large file there is a link again,
+    into a subfolder of the `blobs` that all repositories share.
+    """
+    if real.is_relative_to(model.parent.resolve()):
+        return True
+    if not model.is_symlink():
+        return False
+    own = (model.parent / model.readlink()).parent.resolve()
+    is_shared = own.name == "blobs" and real.parent.parent == own.parent.parent / "blobs"
+    return is_shared or real.parent in (own, model.resolve().parent)
 
 
 def element_type(code: int) -> DType:
