@@ -9,7 +9,7 @@ from convolt.errors import ModelError
 from convolt.formats.network import UndecidedError
 from convolt.graph.core import Tensor, in_order
 from convolt.graph.sizes import DataNeededError
-from convolt.scalar.index import OpenSizeError, bounds
+from convolt.scalar.index import OpenSizeError, Shape, bounds
 
 #: The elements of an input that counts as giving shapes, axes or scales, and not as data.
 _MOST_IN_A_SETTING = 64
@@ -33,9 +33,14 @@ class Node:
         return f'{self.kind} "{self.name}"'
 
 
-def walk(nodes: Sequence[Node], given: Given, outputs: Sequence[str], may_cut: bool = True) -> dict[str, Tensor]:
-    """The tensors called `outputs`. Only the nodes that they depend on are looked at."""
-    state = _Walk(given)
+def walk(
+    nodes: Sequence[Node], given: Given, outputs: Sequence[str], may_cut: bool = True, is_batched: bool = False
+) -> dict[str, Tensor]:
+    """The tensors called `outputs`. Only the nodes that they depend on are looked at.
+
+    `is_batched` says that every input has a batch axis, even one that gives sizes.
+    """
+    state = _Walk(given, is_batched)
     for node in _needed(nodes, outputs):
         state.visit(node)
     if state.problems:
@@ -70,8 +75,8 @@ def _needed(nodes: Sequence[Node], outputs: Iterable[str]) -> list[Node]:
 
 
 class _Walk:
-    def __init__(self, given: Given) -> None:
-        self._given = given
+    def __init__(self, given: Given, is_batched: bool) -> None:
+        self._given, self._is_batched = given, is_batched
         self._tensors: dict[str, Tensor] = {}
         self._missing: set[str] = set()  # the outputs of nodes that could not be run
         self._stranded: list[str] = []  # the sound inputs of such nodes
@@ -112,7 +117,7 @@ class _Walk:
             results = node.run([self.find(name) if name else None for name in node.inputs])
         except (UndecidedError, DataNeededError, OpenSizeError) as error:
             inputs = () if isinstance(error, OpenSizeError) else error.inputs
-            if not all(map(_is_setting, inputs)):
+            if not all(_is_setting(x.shape[self._is_batched :]) for x in inputs):
                 raise ModelError("its result's size would depend on the data, which is not supported") from None
             self.settings.update(inputs)
             self.undecided.append(node)
@@ -125,5 +130,5 @@ class _Walk:
         return True
 
 
-def _is_setting(x: Tensor) -> bool:
-    return x.rank <= 1 and math.prod(bounds(size)[0] for size in x.shape) <= _MOST_IN_A_SETTING
+def _is_setting(shape: Shape) -> bool:
+    return len(shape) <= 1 and math.prod(bounds(size)[0] for size in shape) <= _MOST_IN_A_SETTING

@@ -149,7 +149,8 @@ MATRICES = [
     case("Gemm 4=1 7=4 9=6 14=1", MATRIX),
     case("Gemm 2=1 4=1 7=4 9=6 11=1 14=1", MATRIX, (4, 5)),
     case("Gemm 4=1 5=1 7=6 8=5 9=3", MATRIX),
-    *(case(f"Gemm 3=1 5=1 6=1 8=3 9=70 10=4 18={term}", (6, 70)) for term in (400, 411, 602, 610)),
+    *(case(f"Gemm 3=1 5=1 6=1 8=3 9=70 10=4 18={term}", (6, 70)) for term in (400, 411, 602, 610, 800, 811)),
+    case("Gemm 0=0.5 2=1 3=1 5=1 8=3 9=70 11=1 14=1 18=812", (70, 6)),
     *(
         case(f"MatMul 0={transposed}", a, b)
         for transposed, a, b in [
@@ -178,7 +179,7 @@ ATTENTION = [
     case("MultiHeadAttention 0=8 1=2 2=40 3=5 4=5", MATRIX),
     case("MultiHeadAttention 0=8 1=4 2=64 5=1 6=0.3", (6, 8), (3, 8), (6, 3)),
     case("MultiHeadAttention 0=8 1=2 2=40 3=4 4=7 5=1", MATRIX, (3, 4), (3, 7), (2, 6, 3)),
-    *(case(f"MultiHeadAttention 0=8 1=2 2=64 18={term}", (6, 8)) for term in (400, 611)),
+    *(case(f"MultiHeadAttention 0=8 1=2 2=64 18={term}", (6, 8)) for term in (400, 611, 810)),
     case("SDPA", PICTURE, (6, 3, 7), (6, 3, 4)),
     case("SDPA 5=1 6=0.3", PICTURE, (2, 3, 7), (2, 3, 4), (5, 3)),
 ]

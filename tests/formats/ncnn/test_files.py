@@ -180,11 +180,12 @@ def test_all_that_is_unsupported_is_in_one_message(tmp_path):
         "LSTM c 1 1 b c": 'LSTM "c": this type of layer is not supported',
         "Softmax d 1 1 c d 0=1": 'Softmax "d": it counts its axis as ncnn no longer does',
         "Reduction e 1 1 d e -23303=1,0": 'Reduction "e": it counts its axes as ncnn no longer does',
-        "Crop f 2 1 e e f 0=-233": 'Crop "f": a box that is read from a blob',
+        "pnnx.Expression f 1 1 e f": 'pnnx.Expression "f": pnnx has left this PyTorch operator unconverted',
         'Reshape g 1 1 f g 6="cube(0w)"': '"cube" in the expression "cube(0w)" is not supported',
         'Reshape h 1 1 g h 6="+(0w)"': "lacks an operand",
         "Convolution i 1 1 h i 0=1 1=1 4=-1 6=1": 'Convolution "i": the padding',
-        "Gemm j 1 1 i j 18=800": "quantize_term (parameter 18): 800 is not supported",
+        "SDPA k 3 1 i i i k 18=400": 'SDPA "k": quantize_term (parameter 18): 400 is not supported',
+        "Gemm j 1 1 i j 18=500": "quantize_term (parameter 18): 500 is not supported",
     }
     message = refusal(save(tmp_path, param_text(INPUT, *causes), weights=None))
     assert [cause for cause in causes.values() if cause not in message] == []

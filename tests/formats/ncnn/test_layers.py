@@ -122,6 +122,26 @@ def test_a_reshape_may_fold_an_axis_into_the_batch_and_back(tmp_path):
     assert_close(compare(tmp_path, lines, noise(1, 6, 5, 7)))
 
 
+@pytest.mark.parametrize("shape", cases.BLOBS, ids=str)
+def test_a_crop_takes_its_box_from_an_input(shape, tmp_path):
+    path = write_model(tmp_path / "model.param", one_layer("Crop 0=-233", inputs=2))
+    model, count = convolt.load(path, "cpu"), max(len(shape), 3)
+    for offsets in [1, 2, 0, 3], [0, 1, 1, 2]:
+        box = np.array([offsets[:count] + [3, 2, 1, 2][:count]] * 2, "i4")
+        inputs = {"x0": noise(2, *shape), "x1": box}
+        assert_close([(model.run(inputs)["y0"], run_ncnn(path, inputs, ["y0"])["y0"])])
+    for wrong, cause in (box * [[1], [0]], "the same for every item"), (box + 9, "outside"), (box[:, :3], "3 numbers"):
+        with pytest.raises(convolt.InputError, match=cause):
+            model(inputs["x0"], wrong)
+
+
+def test_a_crop_takes_its_box_from_the_weights(tmp_path):
+    path, x = tmp_path / "model.param", noise(2, *cases.PICTURE)
+    path.write_text(param_text("Input in 0 1 x", "MemoryData m 0 1 box 0=6", "Crop c 2 1 x box y 0=-233"))
+    np.array([1, 2, 3, 4, 3, 2], "i4").tofile(path.with_suffix(".bin"))
+    assert_close([(convolt.load(path, "cpu")(x), run_ncnn(path, {"x": x}, ["y"])["y"])])
+
+
 def test_every_layer_has_a_case():
     tested = {case.layer.split()[0] for case in cases.EXACT + cases.QUANTISING}
     assert set(LAYERS) - tested == {"Input", "MemoryData"}

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from convolt.formats.ncnn.layers import LAYERS
 from convolt.formats.ncnn.layers.sources import usual_shape
-from convolt.formats.ncnn.layers.table import Bound, Taking
+from convolt.formats.ncnn.layers.table import AUTO, Bound, Taking
 from convolt.formats.ncnn.param import Entry
 from convolt.formats.network import blaming
 from convolt.graph.build import placeholder
@@ -24,11 +24,14 @@ def usual_inputs(entries: Sequence[Entry], layers: Sequence[Bound]) -> tuple[dic
     What the first convolution takes outranks what is declared. With neither, an input is presumed to be a picture.
     """
     users, sizes = _first_users(entries), map(open_size, itertools.count())
-    batch, inputs, is_founded = next(sizes), {}, True
+    batch, boxes, inputs, is_founded = next(sizes), _boxes(entries), {}, True
     for entry in (each for each in entries if each.kind == "Input"):
         with blaming(str(entry)):
             declared = usual_shape(**LAYERS["Input"].parameters(entry.values))
         for name in entry.outputs:
+            if name in boxes:
+                inputs[name] = placeholder((batch, *_opened(declared or (0,), sizes)), DType.I32)
+                continue
             user = users.get(name)
             needed = forward.shape if user is not None and isinstance(forward := layers[user].forward, Taking) else ()
             shape = declared if len(declared) >= len(needed) and needed[:1] in ((), (0,), declared[:1]) else needed
@@ -45,6 +48,17 @@ def _first_users(entries: Sequence[Entry]) -> Mapping[str, int]:
         later = [users[name] for name in entry.outputs if name in users]
         users |= dict.fromkeys(entry.inputs[:1], min(later) if later and entry.kind in _PREPARING else number)
     return users
+
+
+def _boxes(entries: Sequence[Entry]) -> set[str]:
+    """The blobs whose values say where to crop."""
+    boxes: set[str] = set()
+    for entry in reversed(entries):
+        if entry.kind == "Crop" and entry.values.get(0) == AUTO:
+            boxes.update(entry.inputs[1:])
+        elif entry.kind == "Split" and boxes.intersection(entry.outputs):
+            boxes.update(entry.inputs)
+    return boxes
 
 
 def _opened(shape: Sequence[int], sizes: Iterator[Int]) -> list[Int]:

@@ -72,7 +72,7 @@ def _text(data: bytes) -> list[Entry]:
 
 
 def _line(words: Sequence[str]) -> Entry:
-    if words[0].startswith("pnnx."):
+    if words[0] == "pnnx.Input":
         raise ModelError("this is pnnx's own format; load the .ncnn.param that pnnx writes beside it")
     if len(words) < 4 or not (words[2].isdecimal() and words[3].isdecimal()):
         raise ModelError("a layer starts with its type, its name and the counts of its inputs and outputs")

@@ -19,6 +19,8 @@ from convolt.graph.movement import broadcast
 from convolt.scalar.dtypes import DType
 from convolt.scalar.index import OpenSizeError
 
+_UNCONVERTED = "pnnx has left this PyTorch operator unconverted, so ncnn lacks it too (try ONNX or convolt.from_torch)"
+
 
 class _Ncnn(Network):
     takes_other_shapes = True
@@ -39,7 +41,7 @@ class _Ncnn(Network):
             Node(entry.kind, entry.name, entry.inputs, entry.outputs, partial(_run, layer, is_trial), layer.objections)
             for entry, layer in self._layers
         ]
-        results = walk(nodes, inputs.get, outputs or self._outputs)
+        results = walk(nodes, inputs.get, outputs or self._outputs, is_batched=True)
         if is_trial and not self._are_inputs_founded:
             raise UndecidedError("it does not say what shape its input has", (), list(results))
         batch = next(iter(inputs.values())).shape[0]
@@ -61,6 +63,8 @@ def read(path: Path, data: bytes) -> Network:
 def bind(entry: Entry, weights: Weights) -> Bound:
     if entry.kind in HEADS:
         return Bound(objections=["detection heads are not supported"])
+    if "." in entry.kind or "::" in entry.kind:
+        return Bound(objections=[_UNCONVERTED])
     if entry.kind not in LAYERS:
         return Bound(objections=["this type of layer is not supported"])
     return LAYERS[entry.kind].bind(entry.values, len(entry.outputs), weights)

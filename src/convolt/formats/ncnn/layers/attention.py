@@ -1,5 +1,7 @@
 """Attention."""
 
+from typing import Literal
+
 from convolt.errors import ModelError
 from convolt.formats.ncnn.layers.blobs import in_one_batch, shaped, widened
 from convolt.formats.ncnn.layers.matrices import Arithmetic, columns_of, row_products
@@ -38,7 +40,7 @@ def multi_head(
     kv_cache: Flag = 0,
     arithmetic: Arithmetic,
 ) -> Forward:
-    """A cache is of (heads, positions, channels), and starts empty. Weights in blocks have 4 or 6 bits, not 8."""
+    """A cache is of (heads, positions, channels), and starts empty."""
     qdim = columns_of(weight_data_size, embed_dim)
     if num_heads < 1 or embed_dim % num_heads:
         raise ModelError(f"{embed_dim} channels cannot be split among {num_heads} heads")
@@ -77,8 +79,9 @@ def scaled_dot_product(
     attn_mask: Flag = 0,
     scale: float = 0,
     kv_cache: Flag = 0,
-    arithmetic: Arithmetic,
+    quantize_term: Literal[0, 1, 2, 3] = 0,
 ) -> list[Tensor]:
+    arithmetic = Arithmetic(quantize_term=quantize_term)
     q, k, v = (widened(x, 3) for x in (q, k, v))
     if kv_cache:
         k, v = map(_extended, rest[-2:], (k, v))

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+
 from convolt.errors import ModelError
 from convolt.formats.ncnn.layers.blobs import arranged, axis_of, extent, in_one_batch, per_channel, widened
 from convolt.formats.ncnn.layers.expressions import Expression
@@ -12,6 +14,8 @@ from convolt.formats.ncnn.weights import Weights
 from convolt.graph import movement
 from convolt.graph.core import Tensor
 from convolt.graph.primitives import Reindex, positions
+from convolt.graph.sizes import require_constant
+from convolt.scalar.dtypes import DType
 from convolt.scalar.index import Int, inside, minimum
 
 _OFFSET = (0, 1, 13, 2)
@@ -26,11 +30,9 @@ class _Box:
     out_size: PerAxis
     offset2: PerAxis
 
-    def __post_init__(self) -> None:
-        if self.offset[0] == AUTO:
-            raise ModelError("a box that is read from a blob is not supported")
-
     def cut(self, x: Tensor, reference: Tensor | None) -> Tensor:
+        if self.offset[0] == AUTO:
+            return _cut_as_told(x, reference)
         starts, limits, margins = (_each_axis(values, x) for values in (self.offset, self.out_size, self.offset2))
         if reference:
             sizes = list(arranged(extent(reference), x.rank - 1))
@@ -69,12 +71,27 @@ def crop(
     ends_expr: Expression | None = None,
     axes_expr: Expression | None = None,
 ) -> Tensor:
-    """A second input may give the size by its shape, but not the box by its values (an offset of -233)."""
+    """A second input gives the size by its shape, or with an offset of -233 the whole box, as int32."""
     if starts_expr and ends_expr:
         return _slices(blobs[0], starts_expr(blobs), ends_expr(blobs), axes_expr(blobs) if axes_expr else ())
     if starts and ends:
         return _slices(blobs[0], starts, ends, axes)
     return box.cut(blobs[0], blobs[1] if len(blobs) > 1 else None)
+
+
+def _cut_as_told(x: Tensor, box: Tensor | None) -> Tensor:
+    """`box` has the offsets and then the sizes, as (w, h, c) or (w, h, d, c). ncnn takes a stored one by its bits."""
+    if not box or (box.value is None and box.dtype is not DType.I32):
+        raise ModelError("its box must be a second input of int32, or be stored in the weights")
+    rows, count = require_constant(box).view(np.int32).reshape(int(box.shape[0]), -1), max(x.rank - 1, 3)
+    if rows.shape[1] < count + x.rank - 1:
+        raise ModelError(f"its box has {rows.shape[1]} numbers, not {count} offsets and {x.rank - 1} sizes")
+    if (rows != rows[0]).any():
+        raise ModelError("its box must be the same for every item of the batch")
+    starts, sizes = (rows[0, first : first + x.rank - 1][::-1].tolist() for first in (0, count))
+    if min(sizes) < 1:
+        raise ModelError("it leaves nothing")
+    return movement.crop(x, (0, *starts), (x.shape[0], *sizes))
 
 
 def _slices(x: Tensor, starts: Sequence[Int], ends: Sequence[Int], axes: Sequence[Int]) -> Tensor:

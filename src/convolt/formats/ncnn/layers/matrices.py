@@ -16,11 +16,28 @@ from convolt.graph.build import constant, rescaled
 from convolt.graph.core import Tensor, describe
 from convolt.graph.indexing import take
 from convolt.graph.matmul import einsum, matmul
-from convolt.graph.movement import reshape, swapped
+from convolt.graph.movement import narrow, pad, reshape, swapped
 from convolt.scalar.dtypes import Array, DType
 from convolt.scalar.index import ceil_div, equal
 
-QuantizeTerm: TypeAlias = Literal[0, 1, 2, 3, 400, 401, 402, 410, 411, 412, 600, 601, 602, 610, 611, 612]
+QuantizeTerm: TypeAlias = Literal[
+    0, 1, 2, 3, 400, 401, 402, 410, 411, 412, 600, 601, 602, 610, 611, 612, 800, 801, 802, 810, 811, 812
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _ByteBlocks(Factor):
+    """Weights that had 8 bits in blocks. What they multiply is scaled, and rounded to 8 bits in the same blocks."""
+
+    block: int
+    input_scale: Tensor
+
+    def rounded(self, x: Tensor) -> Tensor:
+        width = int(x.shape[-1])
+        whole = pad(x * self.input_scale, [*[(0, 0)] * (x.rank - 1), (0, -width % self.block)])
+        steps = Factor.measured(reshape(whole, (*x.shape[:-1], ceil_div(width, self.block), self.block)), [x.rank])
+        assert steps.scale
+        return narrow(reshape(unscaled(steps.values, steps.scale), whole.shape), x.rank - 1, 0, width)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,13 +71,16 @@ class Arithmetic:
         if self.is_int8:
             pairs = zip(matrices, counts, strict=True)
             return [Factor.of(constant(matrix), constant(weights.floats(count, 1))) for matrix, count in pairs]
-        if self.bits:
-            block = 32 << self.quantize_term % 10
-            scales = [weights.floats(len(each), ceil_div(each.shape[1], block)).repeat(block, 1) for each in matrices]
-            matrices = [each / scale[:, : each.shape[1]] for each, scale in zip(matrices, scales, strict=True)]
-            if self.quantize_term // 10 % 10:
-                matrices = [each * weights.floats(each.shape[1]) for each in matrices]
-        return [Factor.of(constant(matrix), None) for matrix in matrices]
+        if not self.bits:
+            return [Factor.of(constant(matrix), None) for matrix in matrices]
+        block, has_input_scales = 32 << self.quantize_term % 10, self.quantize_term // 10 % 10
+        scales = [weights.floats(len(each), ceil_div(each.shape[1], block)).repeat(block, 1) for each in matrices]
+        floats = [constant(each / scale[:, : each.shape[1]]) for each, scale in zip(matrices, scales, strict=True)]
+        inputs = [constant(weights.floats(each.shape[1]) if has_input_scales else 1, DType.F32) for each in matrices]
+        return [
+            _ByteBlocks(matrix, block=block, input_scale=scale) if self.bits == 8 else Factor(matrix * scale)
+            for matrix, scale in zip(floats, inputs, strict=True)
+        ]
 
     def by_rows(self, x: Tensor) -> Factor:
         return self._factor(x, [x.rank - 1])
@@ -74,7 +94,7 @@ class Arithmetic:
 
 def row_products(a: Factor, b: Factor) -> Tensor:
     """Each row of `a` times each row of `b`."""
-    sums = matmul(a.values, swapped(b.values))
+    sums = matmul(b.rounded(a.values) if isinstance(b, _ByteBlocks) else a.values, swapped(b.values))
     return unscaled(sums, a.scale * swapped(b.scale)) if a.scale and b.scale else sums
 
 
@@ -145,9 +165,8 @@ def gemm(
     output_elemtype: Flag = 0,
     constant_tile: PerAxis,
 ) -> Forward:
-    """Weights in blocks have 4 or 6 bits, not 8."""
     m, n, k = constantM, constantN, constantK
-    if arithmetic.bits and (constantA or transA or not constantB or not transB):
+    if arithmetic.bits and (constantA or not constantB or not transB):
         raise ModelError("only a constant and transposed B can be quantised in blocks")
     stored = []
     if constantA:
