@@ -6,6 +6,7 @@ and a tensor with no elements is a constant. Where a size must be known but is o
 """
 
 import functools
+import math
 import operator
 from collections.abc import Iterable, Sequence
 
@@ -87,6 +88,12 @@ def power(x: Tensor, exponent: Tensor | float) -> Tensor:
     if exponent < 0:
         return 1 / power(x, -exponent)
     return elementwise("sqrt", x) if exponent == 0.5 else functools.reduce(operator.mul, [x] * int(exponent))
+
+
+def arctan2(y: Tensor, x: Tensor) -> Tensor:
+    """The angle of the point (x, y). A zero counts as positive, whatever its sign."""
+    angle = where(elementwise("equal", y, 0), 0, elementwise("arctan", y / elementwise("absolute", x)))
+    return where(x < 0, where(y < 0, -math.pi, math.pi) - angle, angle)
 
 
 def stored(x: Tensor) -> Tensor:

@@ -142,6 +142,19 @@ def test_a_crop_takes_its_box_from_the_weights(tmp_path):
     assert_close([(convolt.load(path, "cpu")(x), run_ncnn(path, {"x": x}, ["y"])["y"])])
 
 
+def test_an_angle_is_right_beside_a_negative_zero(tmp_path):
+    path = write_model(tmp_path / "model.param", one_layer("BinaryOp 0=10", inputs=2))
+    y, x = np.array([[1, -1]], "f4"), np.array([[-0.0, -0.0]], "f4")
+    assert_close([(convolt.load(path, "cpu")(y, x), np.arctan2(y, x))])
+
+
+@pytest.mark.parametrize("rank", [0, 1, 6])
+def test_an_input_that_is_no_batch_of_blobs_is_refused(rank, tmp_path):
+    model = convolt.load(write_model(tmp_path / "model.param", one_layer("Flatten")), "cpu")
+    with pytest.raises(convolt.InputError, match="must have a batch axis"):
+        model(np.ones((2,) * rank, "f4"))
+
+
 def test_every_layer_has_a_case():
     tested = {case.layer.split()[0] for case in cases.EXACT + cases.QUANTISING}
     assert set(LAYERS) - tested == {"Input", "MemoryData"}

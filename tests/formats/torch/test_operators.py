@@ -50,6 +50,7 @@ GROUPS = {
         x + i, i + 0.5, torch.add(x, b, alpha=2), torch.sub(i, i[0], alpha=3), 1 - x, x * b, b + b[0], b * b[0], i.exp()
         i / 3, 2 / x, i // 3, i // -3, i % 3, i % -3, x // 0.5, x % 0.5, torch.div(i, 3, rounding_mode="trunc")
         torch.div(x, 0.25, rounding_mode="trunc"), x**2, x.abs() ** 1.3, 2**x, i**2, x.abs() ** x[0]
+        torch.atan2(x, x[0]), torch.atan2(i, i[0]), torch.atan2(x, -x.relu())
         x.clamp(min=0), x.clamp(max=0), x.clip(-1, 1), i.clamp(-0.5, 2), x.clamp(x[0], x[1]), x.clamp_min(0.1)
         torch.max(x, i), torch.minimum(x, x[0]), torch.where(b, x, 2), torch.where(b, 1, i), x.masked_fill(b, -3)
         x > 0, i >= 0.5, i == 1, b == b[0], b != i, x <= i, i.byte() < i, x.isnan(), b.isnan()

@@ -36,6 +36,8 @@ class _Ncnn(Network):
             raise ModelError("it needs an Input layer, and a layer after it")
 
     def apply(self, inputs: Mapping[str, Tensor], outputs: Sequence[str] | None = None) -> dict[str, Tensor]:
+        if odd := [name for name, x in inputs.items() if not 2 <= x.rank <= 5]:
+            raise ModelError(f'input "{odd[0]}" must have a batch axis, and then the 1 to 4 of a blob')
         is_trial = any(x is self.inputs[name] for name, x in inputs.items())
         nodes = [
             Node(entry.kind, entry.name, entry.inputs, entry.outputs, partial(_run, layer, is_trial), layer.objections)

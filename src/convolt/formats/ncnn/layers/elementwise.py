@@ -34,11 +34,6 @@ def _swapped(function: Binary) -> Binary:
     return lambda a, b: function(b, a)
 
 
-def _arctan2(y: Tensor, x: Tensor) -> Tensor:
-    angle = where(elementwise("equal", y, 0), 0, elementwise("arctan", y / x))
-    return where(x < 0, angle + where(y < 0, -math.pi, math.pi), angle)
-
-
 def _log_add_exp(a: Tensor, b: Tensor) -> Tensor:
     return elementwise("maximum", a, b) + elementwise("softplus", 0 - elementwise("absolute", a - b))
 
@@ -67,7 +62,7 @@ _BINARY: list[Binary] = [
     *map(_binary, ("add", "subtract", "multiply", "divide", "maximum", "minimum")),
     build.power,
     *map(_swapped, (operator.sub, operator.truediv, build.power)),
-    *(_arctan2, _swapped(_arctan2)),
+    *(build.arctan2, _swapped(build.arctan2)),
     *(_remainder("trunc"), _swapped(_remainder("trunc"))),
     _log_add_exp,
     *(_floor_divide, _swapped(_floor_divide)),

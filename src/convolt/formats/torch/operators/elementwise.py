@@ -135,6 +135,11 @@ def power(x: Operand, exponent: Operand, result: Tensor) -> Tensor:
     return arithmetic("whole_power", result.dtype, x, exponent)
 
 
+@operator("atan2")
+def arctan2(y: Tensor, other: Tensor) -> Tensor:
+    return build.arctan2(cast(y, DType.F32), cast(other, DType.F32))
+
+
 @operator("square")
 def square(x: Tensor, result: Tensor) -> Tensor:
     return arithmetic("multiply", result.dtype, x, x)
