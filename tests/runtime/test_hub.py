@@ -125,10 +125,8 @@ def test_either_file_of_an_ncnn_model_brings_the_other_from_the_same_commit(hub,
     hub.push({f"ncnn/{name}": b"one", f"ncnn/{side}": b"other"})
     file = HubFile(f"hf://me/net/ncnn/{name}")
     hub.push({f"ncnn/{name}": b"one", f"ncnn/{side}": b"newer"})
-    folder = file.gather(b"one").parent
-    assert (folder / side).read_bytes() == b"other"
-    del file
-    assert not folder.exists()
+    file.fetch_side_files(b"one")
+    assert (file.path.parent / side).read_bytes() == b"other"
 
 
 def test_commands_take_addresses(hub, tmp_path):

@@ -1,9 +1,6 @@
 """Models on the Hugging Face Hub, at `hf://owner/repo[@revision]/file`. They are kept in the Hub client's own cache."""
 
 import importlib.util
-import shutil
-import tempfile
-import weakref
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -36,26 +33,14 @@ class HubFile:
     def beside(self, name: str) -> Path:
         return self._download(self._place.parent / name, self._commit)
 
-    def gather(self, data: bytes) -> Path:
-        """A path for the file, whose contents are `data`, beside which its side files lie as plain files.
+    def fetch_side_files(self, data: bytes) -> None:
+        """Those that a reader will look for beside the file, whose contents are `data`."""
+        for names in _side_files(self._place, data):
+            self._first_of(*names)
 
-        In the Hub's cache they are links that lead out of the model's folder, and a reader does not follow those.
-        """
-        sides = dict(self._first_of(*names) for names in _side_files(self._place, data))
-        if not sides:
-            return self.path
-        folder = Path(tempfile.mkdtemp(prefix="convolt-"))
-        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+    def _first_of(self, name: str, *others: str) -> Path:
         try:
-            for name, source in sides.items():
-                _link_or_copy(source.resolve(), folder / name)
-        except OSError as error:
-            raise ModelError(f"its side files cannot be put in {folder.parent} ({error.strerror})") from None
-        return folder / self._place.name
-
-    def _first_of(self, name: str, *others: str) -> tuple[str, Path]:
-        try:
-            return name, self.beside(name)
+            return self.beside(name)
         except ModelError:
             if not others:
                 raise
@@ -115,11 +100,3 @@ def _locations(message: Any) -> Iterator[str]:
         if field.message_type:
             for inner in [value] if hasattr(value, "ListFields") else value:
                 yield from _locations(inner)
-
-
-def _link_or_copy(source: Path, target: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        target.hardlink_to(source)
-    except OSError:  # as between two file systems
-        shutil.copyfile(source, target)

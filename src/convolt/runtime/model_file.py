@@ -44,18 +44,15 @@ class ModelFile(ModelSource):
                 return value
         with blaming(self.name):
             value = compute(self._network)
-        names = [path.relative_to(self._home.parent).as_posix() for path in self._network.side_files]
+        names = [path.relative_to(self.path.parent).as_posix() for path in self._network.side_files]
         cache.store(key, archive.to_bytes(([(name, self._digest(name)) for name in names], value)))
         return value
 
     @cached_property
-    def _home(self) -> Path:
-        """Where its reader takes it to be."""
-        return self._hub.gather(self._data) if self._hub else self.path
-
-    @cached_property
     def _network(self) -> Network:
-        return read_network(self._home, self._data)
+        if self._hub:
+            self._hub.fetch_side_files(self._data)
+        return read_network(self.path, self._data)
 
     def _digest(self, name: str) -> str | None:
         try:
