@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import TypeVar
 
 from convolt.errors import ModelError
 from convolt.graph.build import elementwise, make
@@ -10,6 +11,8 @@ from convolt.graph.movement import crop, depth_to_space, pad, reindex, reshape
 from convolt.graph.primitives import Conv, Depthwise, Reindex, Window, positions
 from convolt.scalar.dtypes import DType
 from convolt.scalar.index import Int, alignment, bounds, equal, known, maximum, product, symbols, unravel
+
+Size = TypeVar("Size", int, Int)
 
 
 def conv(
@@ -85,7 +88,7 @@ def same_padding(size: Int, reach: int, stride: int) -> Int:
     return maximum(reach - 1 - (size - 1) % stride, 0)
 
 
-def halves(total: Int, is_more_after: bool) -> tuple[Int, Int]:
+def halves(total: Size, is_more_after: bool) -> tuple[Size, Size]:
     """A padding as (before, after)."""
     less = total // 2
     return (less, total - less) if is_more_after else (total - less, less)
