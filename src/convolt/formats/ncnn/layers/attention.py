@@ -1,13 +1,15 @@
 """Attention."""
 
+from typing import Literal
+
 from convolt.errors import ModelError
 from convolt.formats.ncnn.layers.blobs import in_one_batch, shaped, widened
-from convolt.formats.ncnn.layers.matrices import Arithmetic, columns_of, row_products, swapped
+from convolt.formats.ncnn.layers.matrices import Arithmetic, columns_of, row_products
 from convolt.formats.ncnn.layers.table import Flag, Forward, layer
 from convolt.formats.ncnn.weights import Weights
 from convolt.graph.build import constant
 from convolt.graph.core import Tensor
-from convolt.graph.movement import concatenate, repeat, transpose
+from convolt.graph.movement import concatenate, repeat, swapped, transpose
 from convolt.graph.reduction import softmax
 
 
@@ -38,7 +40,7 @@ def multi_head(
     kv_cache: Flag = 0,
     arithmetic: Arithmetic,
 ) -> Forward:
-    """A cache is of (heads, positions, channels), and starts empty. Weights in blocks have 4 or 6 bits, not 8."""
+    """A cache is of (heads, positions, channels), and starts empty."""
     qdim = columns_of(weight_data_size, embed_dim)
     if num_heads < 1 or embed_dim % num_heads:
         raise ModelError(f"{embed_dim} channels cannot be split among {num_heads} heads")
@@ -77,8 +79,9 @@ def scaled_dot_product(
     attn_mask: Flag = 0,
     scale: float = 0,
     kv_cache: Flag = 0,
-    arithmetic: Arithmetic,
+    quantize_term: Literal[0, 1, 2, 3] = 0,
 ) -> list[Tensor]:
+    arithmetic = Arithmetic(quantize_term=quantize_term)
     q, k, v = (widened(x, 3) for x in (q, k, v))
     if kv_cache:
         k, v = map(_extended, rest[-2:], (k, v))
