@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from convolt.runtime.array import DeviceArray
     from convolt.runtime.model import KernelTime, Model, TensorInfo, from_torch, load
     from convolt.runtime.placement import to_device
+    from convolt.upscaling.upscaler import Upscaler, upscale
 
 __all__ = [
     "DeviceArray",
@@ -25,6 +26,7 @@ __all__ = [
     "PrecisionError",
     "PrecisionWarning",
     "TensorInfo",
+    "Upscaler",
     "devices",
     "find_device",
     "from_torch",
@@ -32,6 +34,7 @@ __all__ = [
     "ops",
     "post",
     "to_device",
+    "upscale",
 ]
 
 #: Imported on first use, so that `import convolt` costs next to nothing.
@@ -41,6 +44,7 @@ _HOMES = {
     "DeviceInfo": "backends.device",
     **dict.fromkeys(("devices", "find_device"), "backends.discovery"),
     **dict.fromkeys(("KernelTime", "Model", "TensorInfo", "from_torch", "load"), "runtime.model"),
+    **dict.fromkeys(("Upscaler", "upscale"), "upscaling.upscaler"),
 }
 
 if not TYPE_CHECKING:

@@ -1,118 +1,119 @@
-"""Runs a model over a picture of any size, in overlapping tiles where it would not fit at once."""
+"""`convolt.Upscaler` and `convolt.upscale`."""
 
-import itertools
 import os
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+import threading
+from collections.abc import Sequence
+from typing import Any
 
-import numpy as np
-
-from convolt.backends.discovery import open_device
 from convolt.compiler.program import Precision
-from convolt.errors import DeviceError
-from convolt.formats.network import Network
-from convolt.kernels.layout import ROW_MAJOR
-from convolt.runtime.array import DeviceArray
-from convolt.runtime.engine import Engine
+from convolt.errors import InputError
 from convolt.runtime.model_file import ModelFile
-from convolt.runtime.overflow import Guard
 from convolt.runtime.source import check_precision
-from convolt.runtime.transfer import place
-from convolt.scalar.dtypes import Array, DType
-from convolt.scalar.index import ceil_div
-from convolt.upscaling import geometry
-from convolt.upscaling.pixels import wrap
-
-#: For the tensors of one tile. More would save little overlap, while the host pays for each page that it first touches
-#: and Windows resets a GPU that is busy for two seconds.
-_HOST_BYTES, _DISCRETE_BYTES = 256 << 20, 1 << 30
+from convolt.upscaling.devices import Devices
+from convolt.upscaling.images import Image, take_image
+from convolt.upscaling.models import find_models
+from convolt.upscaling.raster import Raster, Sides
+from convolt.upscaling.sizing import MAX_PIXELS, Sizing, check_count
+from convolt.upscaling.stage import Stage
 
 
 class Upscaler:
-    def __init__(self, model: str | os.PathLike[str], device: str = "auto", precision: Precision | None = None) -> None:
-        """By default 8-bit pictures are computed in fp16, and deeper ones in fp32."""
+    """Enlarges and denoises pictures with one model, which it keeps on the device. Threads may share it.
+
+    `model` is "cunet", "upconv7-art" or "upconv7-photo", a folder of waifu2x models, or an ONNX, ncnn or waifu2x file.
+    `noise`, from 0 to 3, picks among the files of a name or a folder. `device` may list several. By default 8-bit
+    pictures are computed in fp16, and deeper ones in fp32. `tta` averages the eight flips and turns. `tile` is the
+    longest side of a tile, without its overlap; by default the device decides.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str] | None = None,
+        noise: int | None = None,
+        device: str | Sequence[str] = "auto",
+        *,
+        precision: Precision | None = None,
+        tta: bool = False,
+        tile: int | None = None,
+    ) -> None:
         check_precision(precision)
-        self._file, self._device = ModelFile(model), open_device(device)
-        self._geometry = self._file.derive("geometry", geometry.measure)
-        self._guards = {
-            DType.U8: Guard(self._file.name, precision or "fp16"),
-            DType.U16: Guard(self._file.name, precision or "fp32"),
-        }
-        self._engines: dict[tuple[int, DType, Precision], Engine] = {}
-        self.scale = self._geometry.scale
+        check_count("tile", tile)
+        self._models, self._devices = find_models(model, noise), Devices(device)
+        self._precision, self._tta, self._tile = precision, tta, tile
+        self._stages: dict[str, Stage] = {}
+        self._lock = threading.Lock()
+        if self._models.only:  # so that a fault in it shows at once
+            self._stage(self._models.only)
 
-    def __call__(self, picture: Array) -> Array:
-        """`picture` is (height, width, bands) of uint8 or uint16: grey or RGB, either with alpha last."""
-        (height, width, bands), scale, dtype = picture.shape, self.scale, DType.of(picture.dtype)
-        overlap = self._overlap(bands, dtype)
-        down, across = self._tile_counts(
-            self._engine(bands, dtype, self._guards[dtype].precision), picture.shape, overlap
-        )
-        if down == across == 1:
-            return self._run(picture)
-        result = np.empty((height * scale, width * scale, bands), picture.dtype)
-        for rows, columns in itertools.product(
-            _cuts(height, down, overlap, scale), _cuts(width, across, overlap, scale)
-        ):
-            result[rows.placed, columns.placed] = self._run(picture[rows.read, columns.read])[rows.kept, columns.kept]
-        return result
+    @property
+    def scale(self) -> int:
+        """The model's own."""
+        return max(stage.scale for stage in self._first(enlarges=True))
 
-    def _run(self, picture: Array) -> Array:
-        dtype = DType.of(picture.dtype)
+    def __call__(
+        self,
+        image: Image,
+        scale: float = 2,
+        *,
+        width: int | None = None,
+        height: int | None = None,
+        max_pixels: int = MAX_PIXELS,
+    ) -> Image:
+        """`image` is a PIL image, or an array of height x width [x 1 to 4 bands]. The result is of the same kind.
 
-        def launch(precision: Precision) -> tuple[Engine, Sequence[DeviceArray]]:
-            engine = self._engine(picture.shape[2], dtype, precision)
-            return engine, engine.launch([place(picture, self._device, ROW_MAJOR)])
+        A `width` or a `height` takes the place of `scale`, and either one alone keeps the proportions.
+        """
+        sizing = Sizing(scale, width, height, max_pixels)
+        self.check(sizing)
+        pixels, give_back = take_image(image)
+        source = Raster.of(pixels)
+        result = self.enlarge(source, sizing.of(source.sides))
+        sizing.check("the result would have", result.area)
+        return give_back(pixels.copy() if result is source else result.pixels())
 
-        return self._guards[dtype].run(launch)[0]
+    def check(self, sizing: Sizing) -> None:
+        """Raise now what every picture would."""
+        if not (sizing.width or sizing.height) and not self._first(sizing.scale > 1) and sizing.scale == 1:
+            raise InputError("a scale of 1 only denoises, so it needs a noise level")
 
-    def _engine(self, bands: int, dtype: DType, precision: Precision) -> Engine:
-        if (bands, dtype, precision) not in self._engines:
-            key = f"upscaler {bands} {dtype}"
-            program = self._file.compile(key, lambda n: wrap(n, self._geometry, bands, dtype), self._device, precision)
-            self._engines[bands, dtype, precision] = Engine(program, self._device)
-        return self._engines[bands, dtype, precision]
+    def enlarge(self, source: Raster, sides: Sides) -> Raster:
+        """Whole passes of the networks until it is large enough, and then a resize if it is not just right."""
 
-    def _overlap(self, bands: int, dtype: DType) -> int:
-        """How far tiles must overlap."""
+        def is_small(raster: Raster) -> bool:
+            return any(has < wanted for has, wanted in zip(raster.sides, sides, strict=True))
 
-        def measure(network: Network) -> int:
-            graph = wrap(network, self._geometry, bands, dtype)
-            return geometry.reach(graph.inputs["picture"], graph.outputs["result"], self.scale)
+        for stage in self._first(is_small(source)):
+            source = stage(source)
+        while is_small(source) and (stage := self._stage(self._models.further())).scale > 1:
+            source = stage(source)
+        if source.sides == sides:
+            return source
+        from convolt.upscaling.resizing import resized
 
-        return self._file.derive(f"reach {bands} {dtype}", measure)
+        return resized(source, sides, self._devices)
 
-    def _tile_counts(self, engine: Engine, shape: tuple[int, ...], overlap: int) -> tuple[int, int]:
-        """The fewest tiles that fit, found by cutting the longer side into more."""
-        info, counts = self._device.info, [1, 1]
-        budget = min(_DISCRETE_BYTES if info.kind == "discrete" else _HOST_BYTES, info.memory // 4)
-        while True:
-            sides = [ceil_div(size, count) for size, count in zip(shape, counts, strict=False)]
-            is_smallest = max(sides) <= 2 * overlap + 1
-            try:
-                tile = (*(min(side + 2 * overlap, size) for side, size in zip(sides, shape, strict=False)), shape[2])
-                if sum(engine.plan([tile]).arena.blocks) <= budget or is_smallest:
-                    return counts[0], counts[1]
-            except DeviceError:
-                if is_smallest:
-                    raise
-            longer = sides.index(max(sides))
-            counts[longer] += ceil_div(counts[longer], 4)
+    def _first(self, enlarges: bool) -> list[Stage]:
+        return [self._stage(name) for name in self._models.first(enlarges)]
+
+    def _stage(self, name: str) -> Stage:
+        with self._lock:
+            if name not in self._stages:
+                file = ModelFile(self._models.locate(name))
+                self._stages[name] = Stage(file, self._devices, self._precision, self._tta, self._tile)
+            return self._stages[name]
 
 
-class _Cut(NamedTuple):
-    """One tile along one axis."""
-
-    read: slice  # of the picture
-    kept: slice  # of the tile's result
-    placed: slice  # of the whole result
-
-
-def _cuts(size: int, count: int, overlap: int, scale: int) -> Iterator[_Cut]:
-    """All tiles read equally much, so that they share one plan."""
-    step = ceil_div(size, count)
-    length = min(step + 2 * overlap, size)
-    for start in range(0, size, step):
-        stop, first = min(start + step, size), min(max(start - overlap, 0), size - length)
-        kept = slice((start - first) * scale, (stop - first) * scale)
-        yield _Cut(slice(first, first + length), kept, slice(start * scale, stop * scale))
+def upscale(
+    image: Image,
+    scale: float = 2,
+    model: str | os.PathLike[str] | None = None,
+    noise: int | None = None,
+    device: str | Sequence[str] = "auto",
+    *,
+    width: int | None = None,
+    height: int | None = None,
+    max_pixels: int = MAX_PIXELS,
+    **options: Any,
+) -> Image:
+    """One call of an `Upscaler`, which takes the `options`. For several pictures, keep one of those."""
+    return Upscaler(model, noise, device, **options)(image, scale, width=width, height=height, max_pixels=max_pixels)

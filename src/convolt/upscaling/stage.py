@@ -1,0 +1,160 @@
+"""One pass of one network over a picture of any size."""
+
+import itertools
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from convolt.compiler.program import Precision
+from convolt.formats.network import Network
+from convolt.graph.core import Graph
+from convolt.recent import Recent
+from convolt.runtime.overflow import Guard
+from convolt.runtime.source import ModelSource
+from convolt.scalar.dtypes import Array, DType
+from convolt.upscaling import pooling
+from convolt.upscaling.ahead import map_ahead
+from convolt.upscaling.devices import Devices, Routine
+from convolt.upscaling.geometry import measure
+from convolt.upscaling.pixels import wrap
+from convolt.upscaling.raster import Raster
+from convolt.upscaling.reach import reach
+from convolt.upscaling.tiles import Grid, Tile
+from convolt.upscaling.tiling import Footprint, choose_tiling
+
+_KEPT_GRIDS = 64
+
+
+class View(NamedTuple):
+    """One of the eight flips and turns."""
+
+    down: int = 1
+    across: int = 1
+    is_transposed: bool = False
+
+    def apply(self, pixels: Array) -> Array:
+        flipped = pixels[:: self.down, :: self.across]
+        return flipped.swapaxes(0, 1) if self.is_transposed else flipped
+
+    def undo(self, pixels: Array) -> Array:
+        return (pixels.swapaxes(0, 1) if self.is_transposed else pixels)[:: self.down, :: self.across]
+
+
+_ALL_VIEWS = [View(*each) for each in itertools.product((1, -1), (1, -1), (False, True))]
+
+
+@dataclass(frozen=True)
+class _Routines:
+    """For one kind of pixel."""
+
+    footprint: Footprint
+    plain: Routine
+    survey: Routine
+    informed: Routine
+
+
+class Stage:
+    def __init__(
+        self, source: ModelSource, devices: Devices, precision: Precision | None, tta: bool, tile: int | None
+    ) -> None:
+        self._source, self._devices, self._step = source, devices, tile
+        self._views = _ALL_VIEWS if tta else [View()]
+        self._geometry = source.derive("geometry", measure)
+        self._guards = {
+            DType.U8: Guard(source.name, precision or "fp16"),
+            DType.U16: Guard(source.name, precision or "fp32"),
+        }
+        self._known: dict[tuple[int, DType], _Routines] = {}
+        self._grids = Recent[tuple[tuple[int, ...], DType], Grid](_KEPT_GRIDS)
+        self._lock = threading.RLock()
+        self.scale = self._geometry.scale
+
+    def __call__(self, source: Raster) -> Raster:
+        @cache
+        def prepare() -> tuple[Grid, list[dict[str, Array]]]:
+            grid, routines = self.grid(source), self._routines(source.bands, source.dtype)
+            needs_survey = routines.footprint.has_pooling and not grid.is_whole
+            return grid, [self._survey(routines, grid, source, view) if needs_survey else {} for view in self._views]
+
+        def strips() -> Iterator[Array]:
+            grid, pooled = prepare()
+            return grid.map(lambda tile: self._upscale(tile.pixels, pooled), source, self._devices.turns)
+
+        height, width = source.sides
+        return Raster((height * self.scale, width * self.scale), source.bands, source.dtype, strips)
+
+    def grid(self, source: Raster) -> Grid:
+        shape = (*source.sides, source.bands)
+        with self._lock:
+            if grid := self._grids.get((shape, source.dtype)):
+                return grid
+            routines = self._routines(source.bands, source.dtype)
+            plain, footprint = routines.plain, routines.footprint
+            programs = {device: plain.program(device, plain.guard.precision) for device in self._devices.all}
+            tiling = choose_tiling(shape, self._geometry, footprint, programs, self._step)
+            grid = self._grids[shape, source.dtype] = tiling.grid(self.scale)
+        if not grid.is_whole and (footprint.reach is None or tiling.overlap < footprint.reach):
+            message = f"{self._source.name} looks farther than its tiles can overlap, so seams may show"
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
+        return grid
+
+    def _survey(self, routines: _Routines, grid: Grid, source: Raster, view: View) -> dict[str, Array]:
+        def totals(tile: Tile) -> dict[str, Array]:
+            owned = np.zeros(tile.pixels.shape[:2], np.uint8)
+            owned[tuple(slice(cut.kept.start // self.scale, cut.kept.stop // self.scale) for cut in tile[1:])] = 1
+            return self._devices.run(routines.survey, {"picture": view.apply(tile.pixels), "owned": view.apply(owned)})
+
+        return pooling.combine(map_ahead(totals, grid.tiles(source), self._devices.turns))
+
+    def _upscale(self, pixels: Array, pooled: Sequence[Mapping[str, Array]]) -> Array:
+        """`pooled` is for each view."""
+        bands, white = pixels.shape[2], np.iinfo(pixels.dtype).max
+        if bands % 2 == 0 and not pooled[0] and pixels[..., -1].min() == white:  # alpha would double the work
+            colour = self._upscale(pixels[..., :-1], pooled)
+            return np.dstack([*np.moveaxis(colour, 2, 0), np.broadcast_to(pixels.dtype.type(white), colour.shape[:2])])
+        routines = self._routines(bands, DType.of(pixels.dtype))
+        routine = routines.informed if pooled[0] else routines.plain
+        results = (
+            view.undo(self._devices.run(routine, {"picture": view.apply(pixels), **values})["result"])
+            for view, values in zip(self._views, pooled, strict=True)
+        )
+        if len(self._views) == 1:
+            return next(results)
+        total, divisor = next(results).astype(np.uint32), len(self._views) * (0xFFFF // white)
+        for result in results:
+            total += result
+        return ((total + divisor // 2) // divisor).astype(pixels.dtype)
+
+    def _routines(self, bands: int, dtype: DType) -> _Routines:
+        with self._lock:
+            if (bands, dtype) not in self._known:
+                self._known[bands, dtype] = self._make_routines(bands, dtype)
+            return self._known[bands, dtype]
+
+    def _make_routines(self, bands: int, dtype: DType) -> _Routines:
+        source, geometry = self._source, self._geometry
+        result_dtype = DType.U16 if len(self._views) > 1 else dtype  # what is averaged is rounded afterwards
+        key = f"upscaler {bands} {dtype} {result_dtype}"
+
+        def wrapped(network: Network) -> Graph:
+            return wrap(network, geometry, bands, dtype, result_dtype)
+
+        def footprint(network: Network) -> Footprint:
+            graph = wrapped(network)
+            poolings = pooling.find_poolings(graph)
+            return Footprint(reach(graph.inputs["picture"], graph.outputs["result"], geometry, poolings), bool(poolings))
+
+        def routine(name: str, rewrite: Callable[[Graph], Graph]) -> Routine:
+            return Routine(partial(source.compile, f"{key} {name}", lambda n: rewrite(wrapped(n))), self._guards[dtype])
+
+        return _Routines(
+            source.derive(f"{key} footprint", footprint),
+            routine("plain", lambda graph: graph),
+            routine("survey", pooling.survey),
+            routine("informed", pooling.informed),
+        )
