@@ -1,25 +1,113 @@
 """`convolt upscale`."""
 
+from __future__ import annotations
+
+import contextlib
+import re
+import sys
+import threading
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+from typer import Option
 
-from convolt.cli.options import Device, Width
+from convolt.cli.options import Width
+from convolt.cli.progress import progress_bar
+from convolt.cli.text import printable
+from convolt.errors import Error, InputError
+
+if TYPE_CHECKING:
+    from convolt.upscaling.batch import Settings
+    from convolt.upscaling.jobs import Job
+    from convolt.upscaling.upscaler import Upscaler
+
+_COLOURS = {"white": "ffffff", "black": "000000"}
 
 
 def upscale(
-    picture: Annotated[Path, typer.Argument(metavar="IN", help="The picture.", readable=False)],
-    output: Annotated[Path, typer.Option("--output", "-o", help="The result: .png, .jpg, .webp or .tif.")],
-    model: Annotated[str, typer.Option(help="A picture-to-picture model's file, or hf://owner/repo/file.")],
-    device: Device = "auto",
-    precision: Annotated[Width | None, typer.Option(help="By default fp16 for 8-bit pictures, else fp32.")] = None,
+    inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Pictures and folders.", readable=False)],
+    output: Annotated[
+        str | None, Option("--output", "-o", metavar="OUT", help="A file or a folder. By default NAME_upscaled.")
+    ] = None,
+    model: Annotated[
+        str | None,
+        Option(help="cunet, upconv7-art, upconv7-photo, a waifu2x folder, a model's file, or hf://owner/repo/file."),
+    ] = None,
+    noise: Annotated[int | None, Option(min=0, max=3, help="How strongly to remove JPEG artefacts.")] = None,
+    scale: Annotated[float | None, Option(help="Any positive number; 1 only denoises. By default the model's.")] = None,
+    width: Annotated[int | None, Option(min=1, help="Of the result, in place of a scale.")] = None,
+    height: Annotated[int | None, Option(min=1, help="Likewise. Either one alone keeps the proportions.")] = None,
+    tta: Annotated[bool, Option("--tta", help="Average the eight flips and turns, at eight times the work.")] = False,
+    format: Annotated[str | None, Option(help="png, jpg, webp, tif, avif, gif or bmp. By default the input's.")] = None,
+    quality: Annotated[
+        int | None, Option(min=1, max=100, help="By default 95 for JPEG, 90 for AVIF, and no loss for WebP.")
+    ] = None,
+    compression: Annotated[int | None, Option(min=0, max=9, help="Of PNG. By default 3.")] = None,
+    background: Annotated[str, Option(help="Under what is transparent, in JPEG and BMP: black, or RRGGBB.")] = "white",
+    recursive: Annotated[bool, Option("--recursive", "-r", help="Look in folders within, and keep the tree.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace results that exist.")] = False,
+    skip_existing: Annotated[bool, Option("--skip-existing", help="Leave results that exist, to resume.")] = False,
+    device: Annotated[str, Option(help='"auto", a back end, or ids from "convolt devices", as in a,b.')] = "auto",
+    precision: Annotated[Width | None, Option(help="By default fp16 for 8-bit pictures, else fp32.")] = None,
+    tile: Annotated[int | None, Option(min=1, help="The longest side of a tile. By default, what fits.")] = None,
+    jobs: Annotated[int | None, Option(min=1, help="Files in progress at once. By default, by the cores.")] = None,
+    max_pixels: Annotated[int | None, Option(min=1, help="Of a picture or a result. By default 2^30.")] = None,
 ) -> None:
-    """Enlarge or denoise a picture with a model."""
-    from convolt.upscaling.pictures import Picture, check_destination, read_picture, write_picture
+    """Enlarge or denoise pictures."""
+    if scale is not None and (width or height):
+        raise InputError("--scale goes without --width and --height")
+    if overwrite and skip_existing:
+        raise InputError("--overwrite and --skip-existing cannot go together")
+    _start_opening(device)
+    from convolt.upscaling.batch import Existing, Settings
+    from convolt.upscaling.jobs import plan_jobs
+    from convolt.upscaling.sizing import MAX_PIXELS, Sizing
     from convolt.upscaling.upscaler import Upscaler
+    from convolt.upscaling.writing import PNG_COMPRESSION, Encoding
 
-    check_destination(output, picture)
-    original = read_picture(picture)
-    upscaler = Upscaler(model, device, precision.value if precision else None)
-    write_picture(output, Picture(upscaler(original.pixels), original.original))
+    encoding = Encoding(quality, PNG_COMPRESSION if compression is None else compression, _colour(background))
+    planned = plan_jobs(inputs, output, format, recursive)
+    upscaler = Upscaler(model, noise, device, precision=precision.value if precision else None, tta=tta, tile=tile)
+    sizing = Sizing(upscaler.scale if scale is None else scale, width, height, max_pixels or MAX_PIXELS)
+    existing = Existing.OVERWRITE if overwrite else Existing.SKIP if skip_existing else Existing.FAIL
+    run_jobs(upscaler, planned, Settings(sizing, encoding, existing), jobs)
+
+
+def run_jobs(upscaler: Upscaler, jobs: Sequence[Job], settings: Settings, threads: int | None = None) -> None:
+    """With a progress bar. Each picture that fails is named at once, and at the end that is an error."""
+    from convolt.upscaling.batch import Batch
+
+    failures = 0
+    with (
+        progress_bar(len(jobs)) as advance,
+        contextlib.closing(Batch(upscaler, settings, advance).run(jobs, threads)) as outcomes,
+    ):
+        for error in filter(None, (outcome.error for outcome in outcomes)):
+            if len(jobs) == 1:
+                raise error
+            failures += 1
+            print(f"convolt: {printable(str(error))}", file=sys.stderr)
+    if failures:
+        raise InputError(f"{failures} of {len(jobs)} pictures failed")
+
+
+def _start_opening(devices: str) -> None:
+    """A driver takes about as long to start as the imports that follow, and holds no Python lock meanwhile."""
+    from convolt.backends.discovery import open_device
+
+    def open_all() -> None:
+        with contextlib.suppress(Error):  # it is raised again where the device is needed
+            for name in devices.split(","):
+                open_device(name.strip())
+
+    threading.Thread(target=open_all, name="convolt-open").start()
+
+
+def _colour(text: str) -> tuple[int, int, int]:
+    digits = _COLOURS.get(text.lower(), text.removeprefix("#"))
+    if not re.fullmatch(r"[0-9a-fA-F]{6}", digits):
+        raise InputError(f'--background takes white, black or six hexadecimal digits, such as ff8800, not "{text}"')
+    red, green, blue = bytes.fromhex(digits)
+    return red, green, blue

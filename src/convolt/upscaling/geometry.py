@@ -46,8 +46,15 @@ def apply(network: Network, x: Tensor) -> Tensor:
     """The network between planes of fp32, (1, channels, height, width), whatever its own type and order of axes."""
     ((name, declared),) = network.inputs.items()
     is_interleaved = _is_interleaved(declared)
-    y, *others = network.apply({name: cast(transpose(x, (0, 2, 3, 1)) if is_interleaved else x, declared.dtype)}).values()
-    if others or y.rank != 4 or not y.dtype.is_float or (y.shape[0], y.shape[3 if is_interleaved else 1]) != x.shape[:2]:
+    y, *others = network.apply(
+        {name: cast(transpose(x, (0, 2, 3, 1)) if is_interleaved else x, declared.dtype)}
+    ).values()
+    if (
+        others
+        or y.rank != 4
+        or not y.dtype.is_float
+        or (y.shape[0], y.shape[3 if is_interleaved else 1]) != x.shape[:2]
+    ):
         raise ModelError(f"it does not give one picture of {x.shape[1]} channels, so it is not an upscaling model")
     return cast(transpose(y, (0, 3, 1, 2)) if is_interleaved else y, DType.F32)
 

@@ -70,6 +70,7 @@ class _Waifu2x(Models):
 
     def __init__(self, name: str, stems: Collection[str], locate: Callable[[str], Path], noise: int | None) -> None:
         self._name, self._stems, self._locate = name, stems, locate
+        self._choices: dict[bool, list[list[str]]]  # the best first, by whether the picture is to grow
         if noise is None:
             self._choices = {True: [[_SCALER]], False: [[]]}
         else:

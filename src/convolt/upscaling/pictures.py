@@ -1,107 +1,158 @@
-"""Reading and writing picture files, through libvips."""
+"""Reads picture files. Opening one reads its header; its pixels are decoded as they are used."""
 
-import logging
-import tempfile
-from collections.abc import Mapping
-from dataclasses import dataclass
+import contextlib
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Self
 
 import numpy as np
 import pyvips
 
 from convolt.errors import InputError
 from convolt.scalar.dtypes import Array
+from convolt.upscaling import png, vips
+from convolt.upscaling.formats import AVIF, BMP, GIF, JPEG, PNG, TIFF, WEBP, Format, format_of_start
+from convolt.upscaling.images import pillow_pixels
+from convolt.upscaling.metadata import Metadata
+from convolt.upscaling.raster import Raster
+from convolt.upscaling.sizing import Sizing
+from convolt.upscaling.vips import VipsImage
 
-#: Of a picture that is read. It and its result are held in memory.
-MAX_PIXELS = 1 << 28
+_LOADERS = {PNG: "png", JPEG: "jpeg", WEBP: "webp", TIFF: "tiff", AVIF: "heif", GIF: "gif"}
+_DTYPES = {name: dtype for dtype, name in vips.FORMATS.items()}
+_STRIP_BYTES = 2 << 20
+_START_BYTES = 64
 
-_JPEG = {"Q": 95}
-_TIFF = {"compression": "deflate"}
-_OPTIONS: dict[str, Mapping[str, object]] = {
-    ".png": {},
-    ".jpg": _JPEG,
-    ".jpeg": _JPEG,
-    ".webp": {"lossless": True},
-    ".tif": _TIFF,
-    ".tiff": _TIFF,
-}
-_METADATA = ("icc-profile-data", "exif-data", "xmp-data", "iptc-data")
-_INTERPRETATIONS = {("uint8", 1): "b-w", ("uint8", 3): "srgb", ("uint16", 1): "grey16", ("uint16", 3): "rgb16"}
 
-logging.getLogger("pyvips").addHandler(logging.NullHandler())  # what matters among its warnings is raised as well
+@dataclass(frozen=True)
+class Page:
+    """Or a frame. It is upright."""
+
+    raster: Raster
+    metadata: Metadata
 
 
 @dataclass(frozen=True)
 class Picture:
-    pixels: Array  # (height, width, bands), upright: grey or RGB, either with alpha last, in uint8 or uint16
-    original: Any  # for its colour profile and other metadata
+    pages: Sequence[Page]
+    delays: Sequence[int] = ()  # of each frame of an animation, in milliseconds
+    plays: int = 0  # of an animation; 0 is for ever
+
+    @property
+    def area(self) -> int:
+        return sum(page.raster.area for page in self.pages)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(page.raster.nbytes for page in self.pages)
+
+    @property
+    def pixels(self) -> Array:
+        """Of a single picture."""
+        if len(self.pages) > 1:
+            raise InputError(f"the picture has {len(self.pages)} frames or pages, and only a single one is taken")
+        return self.pages[0].raster.pixels()
+
+    def with_rasters(self, rasters: Iterable[Raster]) -> Self:
+        return replace(self, pages=[Page(new, page.metadata) for page, new in zip(self.pages, rasters, strict=True)])
 
 
-def read_picture(path: Path) -> Picture:
+def read_picture(path: Path, sizing: Sizing | None = None) -> Picture:
+    """`sizing` gives the limit on pixels."""
+    check = partial((sizing or Sizing()).check, f"{path}: it has")
     try:
-        # From bytes, since libvips would read "[...]" at the end of a name as options.
-        image = pyvips.Image.new_from_buffer(path.read_bytes(), "", fail_on="error")
+        with path.open("rb") as file:
+            kind = format_of_start(path, start := file.read(_START_BYTES))
+            chunks, is_animated = png.scan(file) if kind is PNG else ([], kind is AVIF and start[8:12] == b"avis")
     except OSError as error:
         raise InputError(f"{path}: it cannot be read ({error.strerror})") from None
-    except pyvips.Error:
-        raise InputError(
-            f"{path}: it is not a picture in PNG, JPEG, WebP, TIFF, GIF or AVIF, or its start is damaged"
-        ) from None
-    if image.width * image.height > MAX_PIXELS:
-        raise InputError(f"{path}: it has {image.width} x {image.height} pixels, and the most is {MAX_PIXELS:,} in all")
-    if image.get_typeof("n-pages") and image.get("n-pages") > 1:
-        raise InputError(f"{path}: it has {image.get('n-pages')} frames or pages, and only single pictures are taken")
+    if kind is BMP or is_animated:  # libvips has no BMP, and sees only the first frame of a PNG or an AVIF
+        return _read_with_pillow(path, kind, check)
+    with _decoding(path, pyvips.Error):
+        picture = _read_with_vips(path, kind, chunks)
+    check(picture.area)
+    return picture
+
+
+@contextlib.contextmanager
+def _decoding(path: Path, *errors: type[Exception]) -> Iterator[None]:
     try:
-        image = image.autorot()
-        if image.interpretation not in _INTERPRETATIONS.values() and image.format in ("uchar", "ushort"):
-            image = image.colourspace("srgb").copy()  # CMYK goes through its profile, which then no longer applies
-            image.remove("icc-profile-data")
-        if image.format not in ("uchar", "ushort") or image.bands > 4:
-            raise InputError(f"{path}: only grey and colour pictures of 8 or 16 bits are taken")
-        return Picture(image.numpy().reshape(image.height, image.width, image.bands), image)
-    except pyvips.Error as error:
-        raise InputError(f"{path}: it is damaged or cut short ({_cause(error)})") from None
+        yield
+    except errors as error:
+        raise InputError(f"{path}: it is damaged or cut short ({vips.cause(error)})") from None
 
 
-def check_destination(path: Path, source: Path | None = None) -> None:
-    """Raise now, before any work, what `write_picture` would be sure to raise, or if it would replace `source`."""
-    if path.suffix.lower() not in _OPTIONS:
-        raise InputError(f"{path}: the output's name must end in one of {', '.join(_OPTIONS)}")
-    try:
-        if not path.parent.is_dir() or path.is_dir():
-            raise InputError(f"{path}: " + ("it is a folder" if path.is_dir() else f"there is no folder {path.parent}"))
-        if source and path.exists() and source.exists() and path.samefile(source):
-            raise InputError(f"{path}: the result would replace the picture itself; give it another name")
-    except OSError as error:
-        raise InputError(f"{error.filename}: it cannot be used ({error.strerror})") from None
+def _read_with_vips(path: Path, kind: Format, chunks: Sequence[png.Chunk]) -> Picture:
+    def load(**options: object) -> VipsImage:
+        # From a source, since libvips would read "[...]" at the end of a name as options.
+        source = pyvips.Source.new_from_file(os.fsencode(path))
+        return getattr(pyvips.Image, f"{_LOADERS[kind]}load_source")(source, fail_on="error", **options)
+
+    def page(**options: object) -> Page:
+        # A picture that must be turned is not read from the top. libvips then decodes all of it, to disk if large.
+        header = load(**options)
+        is_turned = header.get_typeof("orientation") and header.get("orientation") != 1
+
+        def upright() -> VipsImage:
+            return _usable(path, load(**options).autorot() if is_turned else load(access="sequential", **options))
+
+        image = _usable(path, header.autorot())
+        return Page(_raster(path, image, upright), Metadata.of(image, chunks))
+
+    first = load()
+    count = first.get("n-pages") if first.get_typeof("n-pages") else 1
+    if count == 1:
+        return Picture([page()])
+    if not kind.has_frames:  # each page has its own size and type
+        return Picture([page(page=n) for n in range(count)])
+    roll = _usable(path, load(n=-1))
+    frames = [roll.crop(0, n * first.height, first.width, first.height).autorot() for n in range(count)]
+    metadata = Metadata.of(frames[0])
+    pages = [Page(_raster(path, frame, frame.copy), metadata) for frame in frames]
+    return Picture(pages, roll.get("delay"), roll.get("loop"))
 
 
-def write_picture(path: Path, picture: Picture) -> None:
-    """The file appears whole or not at all. JPEG has no alpha, so there transparent parts become white."""
-    check_destination(path)
-    pixels, original, suffix = np.ascontiguousarray(picture.pixels), picture.original, path.suffix.lower()
-    interpretation = _INTERPRETATIONS[pixels.dtype.name, 3 if pixels.shape[2] >= 3 else 1]
-    image = pyvips.Image.new_from_array(pixels, interpretation=interpretation)
-    if _OPTIONS[suffix] is _JPEG and image.hasalpha():
-        image = image.flatten(background=int(np.iinfo(pixels.dtype).max))
-    image = image.copy(xres=original.xres, yres=original.yres)
-    for name in filter(original.get_typeof, _METADATA):
-        image.set_type(original.get_typeof(name), name, original.get(name))
-    if original.get_typeof("exif-data"):  # which still holds the turn that has been applied
-        image.set_type(pyvips.GValue.gint_type, "orientation", 1)
-    try:
-        data = image.write_to_buffer(suffix, **_OPTIONS[suffix])
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".convolt-") as folder:
-            draft = Path(folder, "picture")
-            draft.write_bytes(data)
-            draft.replace(path)
-    except OSError as error:
-        raise InputError(f"{path}: it cannot be written ({error.strerror})") from None
-    except pyvips.Error as error:
-        raise InputError(f"{path}: the result cannot be saved in this format ({_cause(error)})") from None
+def _usable(path: Path, image: VipsImage) -> VipsImage:
+    """Grey or RGB."""
+    is_whole_numbers = image.format in _DTYPES or image.interpretation in ("lab", "labq", "labs")
+    if is_whole_numbers and image.interpretation not in (*vips.INTERPRETATIONS.values(), "multiband"):
+        image = vips.to_srgb(image)
+    colours = 1 if image.interpretation in ("b-w", "grey16") else 3
+    if image.format not in _DTYPES or image.bands > colours + 1:
+        raise InputError(f"{path}: only grey and colour pictures of 8 or 16 bits, with at most one alpha, are taken")
+    return image
 
 
-def _cause(error: Exception) -> str:
-    lines = (getattr(error, "detail", None) or str(error)).strip().splitlines()
-    return lines[0].strip() if lines else "no reason given"
+def _raster(path: Path, like: VipsImage, open_image: Callable[[], VipsImage]) -> Raster:
+    height, width, bands, dtype = like.height, like.width, like.bands, _DTYPES[like.format]
+    count = max(_STRIP_BYTES // (width * bands * dtype.size), 1)
+
+    def strips() -> Iterator[Array]:
+        with _decoding(path, pyvips.Error):
+            image = open_image()
+            if (image.height, image.width, image.bands, image.format) != (height, width, bands, vips.FORMATS[dtype]):
+                raise InputError(f"{path}: it has changed while it was being read")
+            region = pyvips.Region.new(image)
+            for top in range(0, height, count):
+                data = region.fetch(0, top, width, min(count, height - top))
+                yield np.frombuffer(data, dtype.numpy).reshape(-1, width, bands)
+
+    return Raster((height, width), bands, dtype, strips)
+
+
+def _read_with_pillow(path: Path, kind: Format, check: Callable[[int], None]) -> Picture:
+    from PIL import Image, ImageOps
+
+    faults = OSError, SyntaxError, ValueError, EOFError, RuntimeError, Image.DecompressionBombError
+    with _decoding(path, *faults), Image.open(path, formats=[kind.name]) as image:
+        count, plays, pages, delays = getattr(image, "n_frames", 1), image.info.get("loop", 0), [], []
+        check(image.width * image.height * count)
+        metadata = Metadata.of_profile(image.info.get("icc_profile"))
+        for n in range(bool(image.info.get("default_image")), count):  # such an image is no part of the animation
+            image.seek(n)
+            pages.append(Page(Raster.of(pillow_pixels(ImageOps.exif_transpose(image))), metadata))
+            delays.append(round(image.info.get("duration", 0)))
+    return Picture(pages, delays if len(pages) > 1 else (), plays)

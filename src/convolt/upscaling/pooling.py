@@ -38,7 +38,7 @@ def find_poolings(graph: Graph) -> dict[Tensor, Pooling]:
             continue
         function, features, axes = result.op.function, result, tuple[int, ...]()
         while isinstance(features.op, Reduce) and features.op.function == function and features not in found:
-            features, axes = features.inputs[0], axes + features.op.axes
+            axes, features = axes + features.op.axes, features.inputs[0]
         along = [[axis for axis in axes if symbols(features.shape[axis]) == symbols(open_size(n))] for n in (0, 1)]
         if [len(each) for each in along] == [1, 1] and features.dtype is DType.F32:
             found[result] = Pooling(function, features, axes, (along[0][0], along[1][0]))

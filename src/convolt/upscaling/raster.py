@@ -35,10 +35,6 @@ class Raster:
     def nbytes(self) -> int:
         return self.area * self.bands * self.dtype.size
 
-    @property
-    def has_alpha(self) -> bool:
-        return self.bands % 2 == 0
-
     def pixels(self) -> Array:
         """All of it."""
         strips = self.strips()

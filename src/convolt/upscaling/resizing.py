@@ -55,7 +55,9 @@ class _Axis:
         length, cuts = min(math.ceil(self._step * self._ratio) + self._taps, self._old), []
         for start in range(0, self._new, self._step):
             first = min(int(self._first_taps(np.array(start))), self._old - length)
-            cuts.append(Cut(slice(first, first + length), slice(None), slice(start, min(start + self._step, self._new))))
+            cuts.append(
+                Cut(slice(first, first + length), slice(None), slice(start, min(start + self._step, self._new)))
+            )
         return cuts
 
     def tables(self, cut: Cut, axis: int) -> dict[str, Array]:

@@ -147,7 +147,9 @@ class Stage:
         def footprint(network: Network) -> Footprint:
             graph = wrapped(network)
             poolings = pooling.find_poolings(graph)
-            return Footprint(reach(graph.inputs["picture"], graph.outputs["result"], geometry, poolings), bool(poolings))
+            return Footprint(
+                reach(graph.inputs["picture"], graph.outputs["result"], geometry, poolings), bool(poolings)
+            )
 
         def routine(name: str, rewrite: Callable[[Graph], Graph]) -> Routine:
             return Routine(partial(source.compile, f"{key} {name}", lambda n: rewrite(wrapped(n))), self._guards[dtype])

@@ -47,8 +47,8 @@ class Upscaler:
 
     @property
     def scale(self) -> int:
-        """The model's own."""
-        return max(stage.scale for stage in self._first(enlarges=True))
+        """The model's own. All of waifu2x's sets double."""
+        return self._stage(self._models.only).scale if self._models.only else 2
 
     def __call__(
         self,
@@ -69,11 +69,12 @@ class Upscaler:
         source = Raster.of(pixels)
         result = self.enlarge(source, sizing.of(source.sides))
         sizing.check("the result would have", result.area)
-        return give_back(pixels.copy() if result is source else result.pixels())
+        large: Image = give_back(pixels.copy() if result is source else result.pixels())
+        return large
 
     def check(self, sizing: Sizing) -> None:
         """Raise now what every picture would."""
-        if not (sizing.width or sizing.height) and not self._first(sizing.scale > 1) and sizing.scale == 1:
+        if sizing.scale == 1 and not (sizing.width or sizing.height or self._models.first(enlarges=False)):
             raise InputError("a scale of 1 only denoises, so it needs a noise level")
 
     def enlarge(self, source: Raster, sides: Sides) -> Raster:
@@ -82,8 +83,8 @@ class Upscaler:
         def is_small(raster: Raster) -> bool:
             return any(has < wanted for has, wanted in zip(raster.sides, sides, strict=True))
 
-        for stage in self._first(is_small(source)):
-            source = stage(source)
+        for name in self._models.first(enlarges=is_small(source)):
+            source = self._stage(name)(source)
         while is_small(source) and (stage := self._stage(self._models.further())).scale > 1:
             source = stage(source)
         if source.sides == sides:
@@ -91,9 +92,6 @@ class Upscaler:
         from convolt.upscaling.resizing import resized
 
         return resized(source, sides, self._devices)
-
-    def _first(self, enlarges: bool) -> list[Stage]:
-        return [self._stage(name) for name in self._models.first(enlarges)]
 
     def _stage(self, name: str) -> Stage:
         with self._lock:
