@@ -123,6 +123,8 @@ def main() -> None:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor() as pool:
         root, model = Path(scratch), Path(scratch, "upconv7.onnx")
+        if os.environ.pop("PYTHONDONTWRITEBYTECODE", None):  # an installed package has its bytecode
+            os.environ["PYTHONPYCACHEPREFIX"] = str(root / "bytecode")
         network(options.host_only).write(model)
         (root / "in").mkdir()
         scenes = list(pool.map(scene, range(SCENES)))

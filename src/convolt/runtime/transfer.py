@@ -10,7 +10,6 @@ from typing import cast
 import numpy as np
 
 from convolt.backends.device import Addressed, Copy, Device, Memory, Recording, Span
-from convolt.compiler.lowering import compile_graph
 from convolt.graph.build import placeholder
 from convolt.graph.core import Graph, open_size
 from convolt.kernels.layout import ROW_MAJOR, Dense, Layout, Strided
@@ -165,6 +164,8 @@ def _upload_small(device: Device, form: Form, data: bytes) -> DeviceArray:
 
 @lru_cache(maxsize=64)
 def _copier(device: Device, rank: int, dtype: DType, source: Layout, target: Layout) -> Engine:
+    from convolt.compiler.lowering import compile_graph  # which a start from the cache does without
+
     shape: list[Int] = [open_size(axis) for axis in range(rank)]
     x = placeholder(shape, dtype)
     graph, layouts = Graph({"x": x}, {"y": x}), {"x": source, "y": target}
