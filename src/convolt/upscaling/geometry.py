@@ -15,7 +15,7 @@ from convolt.scalar.dtypes import DType
 from convolt.scalar.index import Int, Shape, ceil_div, known, maximum, substitute, symbols
 
 #: A side that every usual stride divides.
-ROUND_SIDE = 2**8 * 3**2 * 5
+_ROUND_SIDE = 2**8 * 3**2 * 5
 _USUAL_SIDE = 256  # for a graph that must know its size and declares none
 
 
@@ -64,20 +64,21 @@ def measure(network: Network) -> Geometry:
     channels, declared = _declared(network)
     x = placeholder((1, channels, open_size(0), open_size(1)))
     try:
-        y = apply(network, x)
-        if symbols(*y.shape):
-            return _measure_open(Graph({"x": x}, {"y": y}), channels, network.enlargement)
+        graph = Graph({"x": x}, {"y": apply(network, x)})
     except ModelError as error:
         if symbols(*declared) and not isinstance(error, UndecidedError):
             raise
+    else:
+        if symbols(*graph.outputs["y"].shape) and (found := _measure_open(graph, channels, network.enlargement)):
+            return found
     x = placeholder((1, channels, *(side if isinstance(side, int) else _USUAL_SIDE for side in declared)))
     return _measure_fixed(Graph({"x": x}, {"y": apply(network, x)}), channels, network.enlargement)
 
 
-def line(size: Int, start: int = ROUND_SIDE) -> tuple[Fraction, Fraction]:
+def line(size: Int, start: int = _ROUND_SIDE) -> tuple[Fraction, Fraction]:
     """The slope and the intercept of `size` against the open sides, among those that are aligned like `start`."""
-    near, far = (substitute(size, size_values([side, side])) for side in (start, start + ROUND_SIDE))
-    slope = Fraction(far - near, ROUND_SIDE)
+    near, far = (substitute(size, size_values([side, side])) for side in (start, start + _ROUND_SIDE))
+    slope = Fraction(far - near, _ROUND_SIDE)
     return slope, near - slope * start
 
 
@@ -98,7 +99,8 @@ def _declared(network: Network) -> tuple[int, Shape]:
     raise ModelError(f"its input is {given}, but an upscaling model takes floats of (1, 1 or 3, height, width)")
 
 
-def _measure_open(graph: Graph, channels: int, enlargement: int) -> Geometry:
+def _measure_open(graph: Graph, channels: int, enlargement: int) -> Geometry | None:
+    """None if it takes only certain sizes."""
     height, width = graph.outputs["y"].shape[2:]
     slope, conditions = line(height)[0], [each.condition for each in graph.requirements]
     sizes = {size for tensor in graph.tensors for size in tensor.shape if len(symbols(size)) == 1}
@@ -107,8 +109,9 @@ def _measure_open(graph: Graph, channels: int, enlargement: int) -> Geometry:
     def takes(side: int) -> bool:
         return all(substitute(condition, size_values([side, side])) for condition in conditions)
 
-    aligned = range(ROUND_SIDE, ROUND_SIDE + multiple)
-    losses = {n: -int(line(height, n)[1]) for n in aligned if takes(n) and line(height, n) == line(width, n)}
+    if not (aligned := list(filter(takes, range(_ROUND_SIDE, _ROUND_SIDE + multiple)))):
+        return None
+    losses = {n: -int(line(height, n)[1]) for n in aligned if line(height, n) == line(width, n)}
     if not losses or slope < 1 or slope.denominator > 1 or symbols(height) != symbols(open_size(0)):
         raise _uneven()
     # Of the sizes that it takes, the one at which its strides neither drop a pixel nor make one up.

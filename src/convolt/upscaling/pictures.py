@@ -13,7 +13,7 @@ import pyvips
 
 from convolt.errors import InputError
 from convolt.scalar.dtypes import Array
-from convolt.upscaling import png, vips
+from convolt.upscaling import png, quirks, vips
 from convolt.upscaling.formats import AVIF, BMP, GIF, JPEG, PNG, TIFF, WEBP, Format, format_of_start
 from convolt.upscaling.images import pillow_pixels
 from convolt.upscaling.metadata import Metadata
@@ -67,12 +67,15 @@ def read_picture(path: Path, sizing: Sizing | None = None) -> Picture:
         with path.open("rb") as file:
             kind = format_of_start(path, start := file.read(_START_BYTES))
             chunks, is_animated = png.scan(file) if kind is PNG else ([], kind is AVIF and start[8:12] == b"avis")
+            is_grey = kind is AVIF and quirks.is_grey_avif(file)
+            if kind is GIF and not quirks.is_whole_gif(file):
+                raise InputError(f"{path}: it is damaged or cut short (its blocks do not lead to its end)")
     except OSError as error:
         raise InputError(f"{path}: it cannot be read ({error.strerror})") from None
     if kind is BMP or is_animated:  # libvips has no BMP, and sees only the first frame of a PNG or an AVIF
         return _read_with_pillow(path, kind, check)
     with _decoding(path, pyvips.Error):
-        picture = _read_with_vips(path, kind, chunks)
+        picture = _read_with_vips(path, kind, chunks, is_grey)
     check(picture.area)
     return picture
 
@@ -85,11 +88,12 @@ def _decoding(path: Path, *errors: type[Exception]) -> Iterator[None]:
         raise InputError(f"{path}: it is damaged or cut short ({vips.cause(error)})") from None
 
 
-def _read_with_vips(path: Path, kind: Format, chunks: Sequence[png.Chunk]) -> Picture:
+def _read_with_vips(path: Path, kind: Format, chunks: Sequence[png.Chunk], is_grey: bool) -> Picture:
     def load(**options: object) -> VipsImage:
         # From a source, since libvips would read "[...]" at the end of a name as options.
         source = pyvips.Source.new_from_file(os.fsencode(path))
-        return getattr(pyvips.Image, f"{_LOADERS[kind]}load_source")(source, fail_on="error", **options)
+        image = getattr(pyvips.Image, f"{_LOADERS[kind]}load_source")(source, fail_on="error", **options)
+        return image[2:].copy(interpretation=vips.INTERPRETATIONS[_DTYPES[image.format], 1]) if is_grey else image
 
     def page(**options: object) -> Page:
         # A picture that must be turned is not read from the top. libvips then decodes all of it, to disk if large.

@@ -15,11 +15,12 @@ from convolt.errors import InputError
 from convolt.scalar.dtypes import Array, DType
 from convolt.upscaling import png, vips
 from convolt.upscaling.formats import AVIF, BMP, FORMATS, GIF, JPEG, PNG, TIFF, WEBP, Format, format_of_name
+from convolt.upscaling.metadata import Metadata
 from convolt.upscaling.pictures import Page, Picture
 from convolt.upscaling.raster import Raster
 from convolt.upscaling.vips import VipsImage
 
-PNG_COMPRESSION = 3
+PNG_COMPRESSION, _JPEG_QUALITY, _AVIF_QUALITY = 3, 95, 90
 
 #: libvips pulls pixels on threads of its own. It gets up to this many from memory, and more from a scratch file.
 _MOST_HELD_BYTES = 48 << 20
@@ -29,7 +30,7 @@ _MILLIMETRES_PER_INCH = 25.4
 
 @dataclass(frozen=True)
 class Encoding:
-    quality: int | None = None  # of JPEG, WebP and AVIF; by default 95, no loss, and 90
+    quality: int | None = None  # of JPEG, AVIF and WebP, which by default has no loss
     compression: int = PNG_COMPRESSION  # from 0 to 9
     background: tuple[int, int, int] = (255, 255, 255)  # under what is transparent, where a format has no alpha
 
@@ -87,12 +88,8 @@ def _save_pages(pages: Sequence[Page], encoding: Encoding, draft: Path) -> None:
 def _save(picture: Picture, kind: Format, encoding: Encoding, draft: Path) -> None:
     first = picture.pages[0]
     image = _reduced(_gathered(_roll(picture.pages), draft.with_name("pixels")), kind, encoding)
-    if kind is BMP:
-        from PIL import Image
-
-        dpi = [_MILLIMETRES_PER_INCH * n for n in first.metadata.resolution or ()]
-        pixels = image.numpy().reshape(image.height, image.width, *[3] * (image.bands == 3))
-        Image.fromarray(pixels).save(draft, "BMP", **({"dpi": dpi} if dpi else {}))
+    if kind is BMP or (kind is AVIF and image.interpretation == "b-w"):
+        _save_with_pillow(image, first.metadata, kind, encoding, draft)
         return
     image = first.metadata.attached_to(image)
     if picture.delays:
@@ -101,13 +98,27 @@ def _save(picture: Picture, kind: Format, encoding: Encoding, draft: Path) -> No
         image.set_type(pyvips.GValue.array_int_type, "delay", list(picture.delays))
     quality = encoding.quality
     options = {
-        JPEG: {"Q": quality or 95},
+        JPEG: {"Q": quality or _JPEG_QUALITY},
         WEBP: {"Q": quality} if quality else {"lossless": True},
         TIFF: {"compression": "deflate", "bigtiff": picture.nbytes > _CLASSIC_TIFF_BYTES},
-        AVIF: {"Q": quality or 90, "bitdepth": 12 if image.format == "ushort" else 8},
+        AVIF: {"Q": quality or _AVIF_QUALITY, "bitdepth": 12 if image.format == "ushort" else 8},
         GIF: {"keep_duplicate_frames": True},
     }
     image.write_to_target(pyvips.Target.new_to_file(os.fsencode(draft)), kind.suffixes[0], **options[kind])
+
+
+def _save_with_pillow(image: VipsImage, metadata: Metadata, kind: Format, encoding: Encoding, draft: Path) -> None:
+    """libvips has no BMP, and writes a grey AVIF as colour."""
+    from PIL import Image
+
+    options: dict[str, object] = {}
+    if kind is AVIF:
+        options = {"quality": encoding.quality or _AVIF_QUALITY, "subsampling": "4:0:0", "xmp": metadata.blob("xmp")}
+        options |= {"icc_profile": metadata.blob("icc-profile"), "exif": metadata.exif((image.height, image.width))}
+    elif metadata.resolution:
+        options = {"dpi": [_MILLIMETRES_PER_INCH * n for n in metadata.resolution]}
+    pixels = image.numpy().reshape(image.height, image.width, *[image.bands] * (image.bands > 1))
+    Image.fromarray(pixels).save(draft, kind.name, **options)
 
 
 def _roll(frames: Sequence[Page]) -> Raster:
