@@ -1,5 +1,7 @@
 """Picture files, through a model that only repeats pixels, and as Pillow reads them."""
 
+import io
+
 import numpy as np
 import pytest
 import pyvips
@@ -124,14 +126,15 @@ def test_cmyk_keeps_the_colours_that_its_profile_gives(enlarge, suffix):
     )
     inks.write_to_file(f"in{suffix}")
     original = Image.open(f"in{suffix}")
-    with open("press.icc", "wb") as file:  # noqa: PTH123
-        file.write(original.info["icc_profile"])
-    expected = ImageCms.profileToProfile(
-        original, "press.icc", ImageCms.createProfile("sRGB"), outputMode="RGB", flags=ImageCms.Flags.NOOPTIMIZE
-    )
+    profiles = io.BytesIO(original.info["icc_profile"]), ImageCms.createProfile("sRGB")
+    rendering = {
+        "renderingIntent": ImageCms.Intent.RELATIVE_COLORIMETRIC,
+        "flags": ImageCms.Flags.BLACKPOINTCOMPENSATION,
+    }
+    expected = ImageCms.profileToProfile(original, *profiles, outputMode="RGB", **rendering)
     result = enlarge(f"in{suffix}", "out.png")
     assert original.mode == "CMYK" and "icc_profile" not in result.info
-    assert difference(np.asarray(result), doubled(np.asarray(expected))) <= 3
+    assert difference(np.asarray(result), doubled(np.asarray(expected))) <= 1
 
 
 @pytest.mark.parametrize("background", [(255, 255, 255), (0, 80, 160)])

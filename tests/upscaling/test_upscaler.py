@@ -82,6 +82,7 @@ def test_every_kind_of_pixel_keeps_its_kind(tmp_path, channels, bands, dtype, sc
 
 
 @pytest.mark.sample(lambda device: device != "opencl")  # whose software driver takes long to compile a reduction
+@pytest.mark.filterwarnings("error::convolt.PrecisionWarning")
 def test_pooling_tiles_and_resizing_give_the_same_on_every_device(tmp_path, device):
     path, picture = networks.globally_pooled(tmp_path / "model.onnx"), noise(19, 14, 3)
     result, expected = (convolt.upscale(picture, 1.5, path, device=each, tile=10) for each in (device.info.id, "cpu"))

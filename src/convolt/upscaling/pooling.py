@@ -17,9 +17,11 @@ from convolt.graph.movement import reindex
 from convolt.graph.primitives import Reduce, Reindex, positions
 from convolt.graph.reduction import reduce
 from convolt.scalar.dtypes import Array, DType
-from convolt.scalar.functions import identity
 from convolt.scalar.index import Int, maximum, minimum, product, symbols
 from convolt.upscaling.geometry import line
+
+#: An infinity would count as an overflow of fp16.
+_NEUTRAL = {"add": 0.0, "maximum": -65504.0, "minimum": 65504.0}
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ def find_poolings(graph: Graph) -> dict[Tensor, Pooling]:
     """The reductions over all of the picture, by their results. Each may have been built in several steps."""
     found = {}
     for result in graph.tensors:
-        if not isinstance(result.op, Reduce) or result.op.function == "multiply" or symbols(*result.shape):
+        if not isinstance(result.op, Reduce) or result.op.function not in _NEUTRAL or symbols(*result.shape):
             continue
         function, features, axes = result.op.function, result, tuple[int, ...]()
         while isinstance(features.op, Reduce) and features.op.function == function and features not in found:
@@ -49,7 +51,7 @@ def survey(graph: Graph) -> Graph:
     """Takes a mask of the picture's size too, "owned". Gives each pooling's total there, and a count for each sum."""
     owned, outputs = placeholder((open_size(0), open_size(1)), DType.U8), {}
     for n, each in enumerate(find_poolings(graph).values()):
-        mask, neutral = _on_features(owned, each) > 0, identity(each.function, DType.F32)
+        mask, neutral = _on_features(owned, each) > 0, _NEUTRAL[each.function]
         outputs[f"{each.function} {n}"] = reduce(each.function, where(mask, each.features, neutral), each.axes)
         if each.function == "add":
             depth = product(each.features.shape[axis] for axis in each.axes if axis not in each.sides)

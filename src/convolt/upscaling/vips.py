@@ -21,7 +21,8 @@ def to_srgb(image: VipsImage) -> VipsImage:
     """From CMYK by its profile, or by a usual one for print if it has none; else from another space, such as Lab."""
     if image.interpretation == "cmyk":
         depth = 16 if image.format == "ushort" else 8
-        image = image.icc_transform("srgb", embedded=True, input_profile="cmyk", intent="perceptual", depth=depth)
+        rendering = {"intent": "relative", "black_point_compensation": True}  # so that the darkest ink is black
+        image = image.icc_transform("srgb", embedded=True, input_profile="cmyk", depth=depth, **rendering)
     else:
         image = image.colourspace("srgb")
     image = image.copy()
