@@ -117,7 +117,7 @@ def print_start(model: Path, device: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--device", default="auto")
-    parser.add_argument("--pictures", type=int, default=400, help="in the folder")
+    parser.add_argument("--pictures", type=int, default=300, help="in the folder")
     parser.add_argument("--host-only", action="store_true", help="use a network that costs next to nothing")
     parser.add_argument("--jobs", type=int, help="as for convolt upscale")
     options = parser.parse_args()
@@ -151,6 +151,8 @@ def main() -> None:
         before, elapsed = os.times(), seconds(lambda: command("in", "out"))
         user, system = (1000 * (b - a) / options.pictures for a, b in zip(before[2:4], os.times()[2:4], strict=True))
         print(f"{options.pictures} JPEGs to JPEGs, whole process: {options.pictures / elapsed:.1f} a second")
+        moments = sorted(path.stat().st_mtime for path in (root / "out").iterdir())[options.pictures // 5 :]
+        print(f"  {'once it is under way':32}{(len(moments) - 1) / (moments[-1] - moments[0]):7.1f} a second")
         print(f"  {'processor time for each':32}{user + system:7.1f} ms, {system:.1f} of it in the system")
         for n in range(options.pictures):
             if n < SCENES:

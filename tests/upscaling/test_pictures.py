@@ -5,7 +5,7 @@ import io
 import numpy as np
 import pytest
 import pyvips
-from PIL import Image, ImageCms, ImageOps, ImageSequence, PngImagePlugin
+from PIL import Image, ImageCms, ImageOps, ImageSequence, IptcImagePlugin, PngImagePlugin
 
 from convolt import InputError, Upscaler
 from convolt.upscaling import writing
@@ -119,6 +119,13 @@ def test_the_profile_and_the_metadata_are_kept(enlarge, source, suffix):
         assert round(result.info["dpi"][0]) == 300
 
 
+def test_a_caption_in_iptc_is_kept(enlarge):
+    record = b"\x1c\x02\x78\0\x07A title"
+    block = b"Photoshop 3.0\0" + b"8BIM\x04\x04\0\0" + len(record).to_bytes(4) + record
+    Image.fromarray(SMOOTH).save("in.jpg", extra=b"\xff\xed" + (len(block) + 2).to_bytes(2) + block)
+    assert IptcImagePlugin.getiptcinfo(enlarge("in.jpg", "out.jpg")) == {(2, 120): b"A title"}
+
+
 @pytest.mark.parametrize("suffix", [".jpg", ".tif"])
 def test_cmyk_keeps_the_colours_that_its_profile_gives(enlarge, suffix):
     inks = pyvips.Image.new_from_array(SMOOTH // 2 + 60, interpretation="srgb").icc_transform(
@@ -199,7 +206,8 @@ def test_pages_keep_their_own_sizes_and_kinds(enlarge):
         ("frames.tif", "out.png", Sizing(), "PNG cannot hold 2 pages; save it as .tif"),
         ("wide.png", "out.webp", Sizing(), "16,384 x 2, and WebP holds at most 16,383 a side"),
         ("wide.png", "out.jpg", Sizing(8), "JPEG holds at most 65,500"),
-        ("wide.png", "out.png", Sizing(400), "its result would have 1,310,720,000 pixels"),
+        ("wide.png", "out.png", Sizing(400), "its result would take 1,310,720,000 pixels"),
+        ("wide.png", "out.png", Sizing(width=1, height=400), "its result would take 1,310,720,000 pixels"),
         ("wide.png", "out.png", Sizing(0.1, max_pixels=8000), "it has 8,192 pixels, and the limit is 8,000"),
         ("floats.tif", "out.tif", Sizing(), "only grey and colour pictures of 8 or 16 bits"),
     ],

@@ -111,10 +111,10 @@ def test_tiles_leave_no_seams(tmp_path, plans, name):
 
 
 def test_cunet_in_small_tiles_agrees_with_whole(corpus):
-    picture = np.asarray(Image.open(corpus / "images/photos/astronaut.png").convert("RGB"))[:255, 100:353]
+    picture = np.asarray(Image.open(corpus / "images/set14/img_013_SRF_2_LR.png").convert("RGB"))[1:]
     model = corpus / "models/ncnn/models-cunet"
     whole, tiled = (convolt.upscale(picture, 2, model, device="cpu", tile=tile) for tile in (None, 128))
-    assert 0 < difference(tiled, whole) <= 3 and psnr(tiled, whole) >= 55
+    assert difference(tiled, whole) <= 3 and psnr(tiled, whole) >= 55
 
 
 def test_a_model_with_global_pooling_runs_whole_where_it_fits(tmp_path, plans, pretend):

@@ -116,19 +116,16 @@ class Batch:
     def _upscale(self, job: Job, advance: Callable[[float], None]) -> None:
         sizing = self._settings.sizing
         picture = read_picture(job.source, sizing)
-        rasters = (replace(page.raster, sides=sizing.of(page.raster.sides)) for page in picture.pages)
-        outline = picture.with_rasters(rasters)
-        sizing.check(f"{job.source}: its result would have", area := outline.area)
+        sources = [page.raster.watched(lambda _: advance(0)) for page in picture.pages]  # a survey can be stopped too
+        sizing.check(f"{job.source}: its result would take", sum(sizing.area(each.sides) for each in sources))
+        outline = picture.with_rasters(replace(each, sides=sizing.of(each.sides)) for each in sources)
         check_format(job.target, outline)
         with contextlib.suppress(OSError):  # the next line names the fault
             job.target.parent.mkdir(parents=True, exist_ok=True)
         check_destination(job.target, [job.source])
-        result = picture.with_rasters(
-            self._upscaler.enlarge(page.raster, wanted.raster.sides).watched(lambda pixels: advance(pixels / area))
-            for page, wanted in zip(picture.pages, outline.pages, strict=True)
-        )
+        area, results = outline.area, (self._upscaler.enlarge(each, sizing.of(each.sides)) for each in sources)
+        result = picture.with_rasters(each.watched(lambda pixels: advance(pixels / area)) for each in results)
         with self._memory.taking(picture.nbytes + result.nbytes):
-            advance(0)
             write_picture(job.target, result, self._settings.encoding)
 
 

@@ -64,6 +64,8 @@ def read_picture(path: Path, sizing: Sizing | None = None) -> Picture:
     """`sizing` gives the limit on pixels."""
     check = partial((sizing or Sizing()).check, f"{path}: it has")
     try:
+        if path.exists() and not path.is_file():  # such as a pipe, which might never end
+            raise InputError(f"{path}: it is not a file")
         with path.open("rb") as file:
             kind = format_of_start(path, start := file.read(_START_BYTES))
             chunks, is_animated = png.scan(file) if kind is PNG else ([], kind is AVIF and start[8:12] == b"avis")
@@ -84,7 +86,7 @@ def read_picture(path: Path, sizing: Sizing | None = None) -> Picture:
 def _decoding(path: Path, *errors: type[Exception]) -> Iterator[None]:
     try:
         yield
-    except errors as error:
+    except (*errors, UnicodeError) as error:
         raise InputError(f"{path}: it is damaged or cut short ({vips.cause(error)})") from None
 
 

@@ -87,8 +87,6 @@ def _describe(metadata: Metadata, raster: Raster) -> Iterator[Chunk]:
         yield b"eXIf", exif
     if xmp := metadata.blob("xmp"):
         yield b"iTXt", _XMP + bytes(4) + xmp
-    if iptc := metadata.blob("iptc"):  # PNG has no place for it, so this is where ImageMagick and ExifTool look
-        yield b"tEXt", b"Raw profile type iptc\0\niptc\n%8d\n%s\n" % (len(iptc), iptc.hex("\n", -36).encode())
 
 
 def _compressed(raster: Raster, level: int) -> Iterator[bytes]:

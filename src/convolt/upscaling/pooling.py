@@ -3,7 +3,8 @@
 A tile that pooled only its own pixels would differ from its neighbours. So a first pass, the *survey*, totals what
 each pooling sees in the part of each tile that the tile owns. The second pass is *informed*: it takes the whole
 picture's values as inputs. In the survey, a later pooling still sees features that were scaled by the tile's own
-earlier ones, so the result is close to that of the whole picture but not the same.
+earlier ones, so the result is close to that of the whole picture but not the same. A second survey that is informed
+by the first comes closer.
 """
 
 from collections.abc import Iterable, Mapping
@@ -75,8 +76,17 @@ def combine(surveys: Iterable[Mapping[str, Array]]) -> dict[str, Array]:
 
 
 def informed(graph: Graph) -> Graph:
+    return _given(graph, find_poolings(graph))
+
+
+def informed_survey(graph: Graph) -> Graph:
+    return _given(survey(graph), find_poolings(graph))
+
+
+def _given(graph: Graph, poolings: Mapping[Tensor, Pooling]) -> Graph:
+    """With a further input in the place of each of `poolings`."""
     inputs, new = dict(graph.inputs), dict[Tensor, Tensor]()
-    for n, (result, each) in enumerate(find_poolings(graph).items()):
+    for n, (result, each) in enumerate(poolings.items()):
         given = inputs[f"pooled {n}"] = placeholder(result.shape)
         count = product(each.features.shape[axis] for axis in each.axes)
         new[result] = given * number(count) if each.function == "add" else given

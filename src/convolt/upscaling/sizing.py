@@ -35,6 +35,13 @@ class Sizing:
         height, width = (new or max((2 * old * scale + 1) // 2, 1) for new, old in zip(wanted, sides, strict=True))
         return int(height), int(width)
 
+    def area(self, sides: Sides) -> int:
+        """Of the result before any squeeze, since networks enlarge both ways alike."""
+        height, width = self.of(sides)
+        if self.width and self.height:
+            return max(height * height * sides[1] // sides[0], width * width * sides[0] // sides[1])
+        return height * width
+
     def check(self, what: str, pixels: int) -> None:
         if pixels > self.max_pixels:
             raise InputError(f"{what} {pixels:,} pixels, and the limit is {self.max_pixels:,}; --max-pixels raises it")

@@ -28,6 +28,8 @@ from convolt.upscaling.tiles import Grid, Tile
 from convolt.upscaling.tiling import Footprint, choose_tiling
 
 _KEPT_GRIDS = 64
+#: The means of a tile with sides up to this stray so far from the picture's that they are worth a second survey.
+_SMALL_TILE = 160
 
 
 class View(NamedTuple):
@@ -55,6 +57,7 @@ class _Routines:
     footprint: Footprint
     plain: Routine
     survey: Routine
+    informed_survey: Routine
     informed: Routine
 
 
@@ -104,12 +107,19 @@ class Stage:
         return grid
 
     def _survey(self, routines: _Routines, grid: Grid, source: Raster, view: View) -> dict[str, Array]:
-        def totals(tile: Tile) -> dict[str, Array]:
+        def totals(routine: Routine, pooled: Mapping[str, Array], tile: Tile) -> dict[str, Array]:
             owned = np.zeros(tile.pixels.shape[:2], np.uint8)
             owned[tuple(slice(cut.kept.start // self.scale, cut.kept.stop // self.scale) for cut in tile[1:])] = 1
-            return self._devices.run(routines.survey, {"picture": view.apply(tile.pixels), "owned": view.apply(owned)})
+            return self._devices.run(
+                routine, {"picture": view.apply(tile.pixels), "owned": view.apply(owned), **pooled}
+            )
 
-        return pooling.combine(map_ahead(totals, grid.tiles(source), self._devices.turns))
+        pooled: dict[str, Array] = {}
+        is_small = grid.rows[0].placed.stop * grid.columns[0].placed.stop <= (_SMALL_TILE * self.scale) ** 2
+        for routine in [routines.survey, routines.informed_survey] if is_small else [routines.survey]:
+            surveys = map_ahead(partial(totals, routine, pooled), grid.tiles(source), self._devices.turns)
+            pooled = pooling.combine(surveys)
+        return pooled
 
     def _upscale(self, pixels: Array, pooled: Sequence[Mapping[str, Array]]) -> Array:
         """`pooled` is for each view."""
@@ -158,5 +168,6 @@ class Stage:
             source.derive(f"{key} footprint", footprint),
             routine("plain", lambda graph: graph),
             routine("survey", pooling.survey),
+            routine("informed survey", pooling.informed_survey),
             routine("informed", pooling.informed),
         )

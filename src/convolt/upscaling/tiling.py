@@ -20,6 +20,8 @@ _HOST_ROWS, _DISCRETE_ROWS = 512, 1152
 #: Windows resets a GPU that one submission keeps busy for two seconds. No driver tells a GPU's speed, so these are
 #: about a second's work for the slowest of their kind. Among discrete GPUs, speed rises with memory.
 _INTEGRATED_FLOPS, _DISCRETE_FLOPS_PER_BYTE = 10**11, 200
+#: A tile's side over the border that is computed with it. Rather than go below this, a tile takes more memory.
+_WORTHWHILE = 10
 _UNBOUNDED_OVERLAP = 32  # for a network in which any pixel can affect any other
 
 
@@ -52,7 +54,7 @@ class Budget:
 
     def holds(self, program: Program, device: Device, shape: tuple[int, ...]) -> bool:
         """Whether a tile of `shape` fits, even after an overflow has doubled the size of fp16's tensors."""
-        growth, limits = 2 if program.precision == "fp16" else 1, device.limits
+        growth, limits = 1 if program.overflow is None else 2, device.limits
         try:
             plan = make_plan(program, {"picture": shape}, replace(limits, span_bytes=limits.span_bytes // growth))
         except DeviceError:
@@ -128,11 +130,11 @@ def choose_tiling(
     tiling = tiling.within(max(rows, 2 * overlap), tiling.steps[1])
     while not fits(tiling.tile, Budget.usual):
         (height, width), longer = tiling.steps, max(tiling.steps)
+        if longer <= max(_WORTHWHILE * (tiling.overlap + geometry.margin), multiple) and fits(tiling.tile, Budget.most):
+            break
         if longer > max(2 * tiling.overlap, multiple):
             shorter = longer * 7 // 8
             tiling = tiling.within(shorter, width) if height == longer else tiling.within(height, shorter)
-        elif fits(tiling.tile, Budget.most):
-            break
         elif tiling.overlap:
             tiling = replace(tiling, overlap=tiling.overlap * 3 // 4 // multiple * multiple)
         else:

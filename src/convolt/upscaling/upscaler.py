@@ -67,8 +67,8 @@ class Upscaler:
         self.check(sizing)
         pixels, give_back = take_image(image)
         source = Raster.of(pixels)
+        sizing.check("the result would take", sizing.area(source.sides))
         result = self.enlarge(source, sizing.of(source.sides))
-        sizing.check("the result would have", result.area)
         large: Image = give_back(pixels.copy() if result is source else result.pixels())
         return large
 

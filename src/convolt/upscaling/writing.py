@@ -23,7 +23,7 @@ from convolt.upscaling.vips import VipsImage
 PNG_COMPRESSION, _JPEG_QUALITY, _AVIF_QUALITY = 3, 95, 90
 
 #: libvips pulls pixels on threads of its own. It gets up to this many from memory, and more from a scratch file.
-_MOST_HELD_BYTES = 48 << 20
+_MOST_HELD_BYTES = 512 << 20
 _CLASSIC_TIFF_BYTES = 4 * 10**9
 _MILLIMETRES_PER_INCH = 25.4
 
