@@ -119,6 +119,12 @@ def test_the_profile_and_the_metadata_are_kept(enlarge, source, suffix):
         assert round(result.info["dpi"][0]) == 300
 
 
+def test_text_in_latin_1_is_kept(enlarge):
+    (text := PngImagePlugin.PngInfo()).add_text("L\xe9gende", "Caf\xe9")
+    Image.fromarray(SMOOTH).save("in.png", pnginfo=text)
+    assert enlarge("in.png", "out.png").text == {"L\xe9gende": "Caf\xe9"}
+
+
 def test_a_caption_in_iptc_is_kept(enlarge):
     record = b"\x1c\x02\x78\0\x07A title"
     block = b"Photoshop 3.0\0" + b"8BIM\x04\x04\0\0" + len(record).to_bytes(4) + record

@@ -10,12 +10,10 @@ from typing import Any, Self
 import pyvips
 
 from convolt.upscaling.raster import Sides
-from convolt.upscaling.vips import VipsImage
+from convolt.upscaling.vips import VipsImage, field_names
 
 #: libvips drops from the EXIF block each tag that is not also a field of its own. The thumbnail's are left out.
-_KEPT = re.compile(
-    r"(icc-profile|exif|xmp|iptc|photoshop)-data|exif-ifd[0234]-.*|png-comment-.*|image-description|resolution-unit"
-)
+_KEPT = re.compile(r"(icc-profile|exif|xmp|iptc|photoshop)-data|exif-ifd[0234]-.*|image-description|resolution-unit")
 _XMP_ORIENTATION = re.compile(rb"(tiff:Orientation(?:=[\"']|>))[2-8]")
 _ORIENTATION, _EXIF_DIRECTORY, _WIDTH, _HEIGHT = 0x0112, 0x8769, 0xA002, 0xA003
 _EXIF_HEADER = b"Exif\0\0"
@@ -32,7 +30,7 @@ class Metadata:
     @classmethod
     def of(cls, image: VipsImage, png_chunks: Sequence[tuple[bytes, bytes]] = ()) -> Self:
         fields = {
-            name: (image.get_typeof(name), image.get(name)) for name in image.get_fields() if _KEPT.fullmatch(name)
+            name: (image.get_typeof(name), image.get(name)) for name in field_names(image) if _KEPT.fullmatch(name)
         }
         if "xmp-data" in fields:
             fields["xmp-data"] = fields["xmp-data"][0], _XMP_ORIENTATION.sub(rb"\g<1>1", fields["xmp-data"][1])
@@ -51,7 +49,7 @@ class Metadata:
         return image
 
     def blob(self, name: str) -> bytes:
-        """ "icc-profile", "xmp" or "exif"; empty if there is none."""
+        """`name` is "icc-profile", "xmp" or "exif". It is empty if there is none."""
         return bytes(self.fields.get(f"{name}-data", (0, b""))[1])
 
     def exif(self, sides: Sides) -> bytes:

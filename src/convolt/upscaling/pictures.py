@@ -1,7 +1,6 @@
 """Reads picture files. Opening one reads its header; its pixels are decoded as they are used."""
 
 import contextlib
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -76,7 +75,7 @@ def read_picture(path: Path, sizing: Sizing | None = None) -> Picture:
         raise InputError(f"{path}: it cannot be read ({error.strerror})") from None
     if kind is BMP or is_animated:  # libvips has no BMP, and sees only the first frame of a PNG or an AVIF
         return _read_with_pillow(path, kind, check)
-    with _decoding(path, pyvips.Error):
+    with _decoding(path, OSError, *vips.ERRORS):
         picture = _read_with_vips(path, kind, chunks, is_grey)
     check(picture.area)
     return picture
@@ -86,15 +85,15 @@ def read_picture(path: Path, sizing: Sizing | None = None) -> Picture:
 def _decoding(path: Path, *errors: type[Exception]) -> Iterator[None]:
     try:
         yield
-    except (*errors, UnicodeError) as error:
+    except errors as error:
         raise InputError(f"{path}: it is damaged or cut short ({vips.cause(error)})") from None
 
 
 def _read_with_vips(path: Path, kind: Format, chunks: Sequence[png.Chunk], is_grey: bool) -> Picture:
     def load(**options: object) -> VipsImage:
-        # From a source, since libvips would read "[...]" at the end of a name as options.
-        source = pyvips.Source.new_from_file(os.fsencode(path))
-        image = getattr(pyvips.Image, f"{_LOADERS[kind]}load_source")(source, fail_on="error", **options)
+        image = getattr(pyvips.Image, f"{_LOADERS[kind]}load_source")(
+            vips.open_source(path), fail_on="error", **options
+        )
         return image[2:].copy(interpretation=vips.INTERPRETATIONS[_DTYPES[image.format], 1]) if is_grey else image
 
     def page(**options: object) -> Page:
@@ -137,7 +136,7 @@ def _raster(path: Path, like: VipsImage, open_image: Callable[[], VipsImage]) ->
     count = max(_STRIP_BYTES // (width * bands * dtype.size), 1)
 
     def strips() -> Iterator[Array]:
-        with _decoding(path, pyvips.Error):
+        with _decoding(path, OSError, *vips.ERRORS):
             image = open_image()
             if (image.height, image.width, image.bands, image.format) != (height, width, bands, vips.FORMATS[dtype]):
                 raise InputError(f"{path}: it has changed while it was being read")

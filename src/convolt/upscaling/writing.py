@@ -56,7 +56,7 @@ def write_picture(path: Path, picture: Picture, encoding: Encoding | None = None
                 _save_pages(picture.pages, encoding, draft)
             else:
                 _save(picture, kind, encoding, draft)
-        except pyvips.Error as error:
+        except vips.ERRORS as error:
             raise InputError(f"{path}: it cannot be written ({vips.cause(error)})") from None
 
 
