@@ -87,23 +87,25 @@ class Batch:
 
         def advance(share: float) -> None:
             nonlocal left
-            if self._is_stopping.is_set():
-                raise CancelledError
             left -= share
             self._on_progress(share)
 
         try:
             if is_needed := self._is_needed(job):
                 self._upscale(job, advance)
-            return Outcome(job, was_skipped=not is_needed)
+            outcome = Outcome(job, was_skipped=not is_needed)
         except InputError as error:
-            return Outcome(job, InputError(str(error)))  # without its traceback, which holds the pixels
+            outcome = Outcome(job, InputError(str(error)))  # without its traceback, which holds the pixels
         except MemoryError:
-            return Outcome(job, InputError(f"{job.source}: there is not enough memory for it"))
+            outcome = Outcome(job, InputError(f"{job.source}: there is not enough memory for it"))
         except DeviceError as error:
             raise DeviceError(f"{job.source}: {error}") from error
-        finally:
-            self._on_progress(left)
+        self._on_progress(left)
+        return outcome
+
+    def _checkpoint(self) -> None:
+        if self._is_stopping.is_set():
+            raise CancelledError
 
     def _is_needed(self, job: Job) -> bool:
         if job.fault:
@@ -116,14 +118,15 @@ class Batch:
     def _upscale(self, job: Job, advance: Callable[[float], None]) -> None:
         sizing = self._settings.sizing
         picture = read_picture(job.source, sizing)
-        sources = [page.raster.watched(lambda _: advance(0)) for page in picture.pages]  # a survey can be stopped too
+        sources = [page.raster for page in picture.pages]
         sizing.check(f"{job.source}: its result would take", sum(sizing.area(each.sides) for each in sources))
         outline = picture.with_rasters(replace(each, sides=sizing.of(each.sides)) for each in sources)
         check_format(job.target, outline)
         with contextlib.suppress(OSError):  # the next line names the fault
             job.target.parent.mkdir(parents=True, exist_ok=True)
         check_destination(job.target, [job.source])
-        area, results = outline.area, (self._upscaler.enlarge(each, sizing.of(each.sides)) for each in sources)
+        area = outline.area
+        results = (self._upscaler.enlarge(each, sizing.of(each.sides), self._checkpoint) for each in sources)
         result = picture.with_rasters(each.watched(lambda pixels: advance(pixels / area)) for each in results)
         with self._memory.taking(picture.nbytes + result.nbytes):
             write_picture(job.target, result, self._settings.encoding)

@@ -1,8 +1,12 @@
 """Shares the work of many threads between one or more devices."""
 
-import queue
+import contextlib
+import itertools
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
 
 from convolt.backends.device import Device
 from convolt.backends.discovery import open_device
@@ -36,8 +40,20 @@ class Routine:
             return self._programs[device, precision]
 
 
+@dataclass(frozen=True)
+class Lane:
+    """One picture's way to the devices."""
+
+    run: Callable[[Routine, Mapping[str, Array]], dict[str, Array]]
+    turns: int  # calls that can be under way at once
+
+
 class Devices:
-    """Each call takes the next turn that any of them has free, so a faster device does more."""
+    """A call takes the next turn that any of them has free, so a faster device does more.
+
+    The oldest lane goes first, so pictures are finished one after another and not all together at the end. Its
+    `checkpoint` is called before each turn, and may raise to give up.
+    """
 
     def __init__(self, names: str | Sequence[str]) -> None:
         names = names.split(",") if isinstance(names, str) else names
@@ -45,21 +61,40 @@ class Devices:
         if not self.all:
             raise InputError('the list of devices is empty; "auto" chooses one')
         turns = [each for n in range(_GPU_TURNS) for each in self.all if n == 0 or not each.shares_host_memory]
-        self.turns, self._free = len(turns), queue.SimpleQueue[Device]()
-        for device in turns:
-            self._free.put(device)
-        self._lock = threading.Lock()
+        self.turns, self._free, self._waiting = len(turns), deque(turns), list[int]()
+        self._ranks, self._changed, self._lock = itertools.count(), threading.Condition(), threading.Lock()
         self._forget_engines()
 
-    def run(self, routine: Routine, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        device = self._free.get()
+    def lane(self, checkpoint: Callable[[], None]) -> Lane:
+        return Lane(partial(self._run_in_turn, next(self._ranks), checkpoint), self.turns)
+
+    def _run_in_turn(
+        self, rank: int, checkpoint: Callable[[], None], routine: Routine, inputs: Mapping[str, Array]
+    ) -> dict[str, Array]:
+        with self._turn(rank) as device:
+            checkpoint()
+            try:
+                return self._run(device, routine, inputs)
+            except DeviceError:  # idle engines may hold the memory that this one needs
+                self._forget_engines()
+                return self._run(device, routine, inputs)
+
+    @contextlib.contextmanager
+    def _turn(self, rank: int) -> Iterator[Device]:
+        with self._changed:
+            self._waiting.append(rank)
+            try:
+                self._changed.wait_for(lambda: self._free and rank == min(self._waiting))
+            finally:
+                self._waiting.remove(rank)
+                self._changed.notify_all()
+            device = self._free.popleft()
         try:
-            return self._run(device, routine, inputs)
-        except DeviceError:  # idle engines may hold the memory that this one needs
-            self._forget_engines()
-            return self._run(device, routine, inputs)
+            yield device
         finally:
-            self._free.put(device)
+            with self._changed:
+                self._free.append(device)
+                self._changed.notify_all()
 
     def _run(self, device: Device, routine: Routine, inputs: Mapping[str, Array]) -> dict[str, Array]:
         def launch(precision: Precision) -> tuple[Engine, Sequence[DeviceArray]]:

@@ -19,7 +19,7 @@ from convolt.graph.movement import concatenate, replaced, reshape, squeeze, unsq
 from convolt.graph.reduction import reduce
 from convolt.runtime.overflow import Guard
 from convolt.scalar.dtypes import Array, DType
-from convolt.upscaling.devices import Devices, Routine
+from convolt.upscaling.devices import Lane, Routine
 from convolt.upscaling.pixels import split_alpha, to_pixels, to_planes
 from convolt.upscaling.raster import Raster, Sides
 from convolt.upscaling.tiles import Cut, Grid, Tile
@@ -29,15 +29,15 @@ _TILE = 512, 2048  # before and after; four bands of that in fp32 fit the smalle
 _FAINT = 2.0**-20  # the weight of a transparent pixel, which keeps its colour where all around are transparent too
 
 
-def resized(source: Raster, sides: Sides, devices: Devices) -> Raster:
+def resized(source: Raster, sides: Sides, lane: Lane) -> Raster:
     def strips() -> Iterator[Array]:
         down, across = map(_Axis, source.sides, sides, _TILE)
 
         def resize(tile: Tile) -> Array:
             inputs = {"picture": tile.pixels} | down.tables(tile.row, 2) | across.tables(tile.column, 3)
-            return devices.run(_routine(source.bands, source.dtype), inputs)["result"]
+            return lane.run(_routine(source.bands, source.dtype), inputs)["result"]
 
-        return Grid(down.cuts(), across.cuts()).map(resize, source, devices.turns)
+        return Grid(down.cuts(), across.cuts()).map(resize, source, lane.turns)
 
     return Raster(sides, source.bands, source.dtype, strips)
 

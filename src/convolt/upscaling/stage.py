@@ -19,7 +19,7 @@ from convolt.runtime.source import ModelSource
 from convolt.scalar.dtypes import Array, DType
 from convolt.upscaling import pooling
 from convolt.upscaling.ahead import map_ahead
-from convolt.upscaling.devices import Devices, Routine
+from convolt.upscaling.devices import Devices, Lane, Routine
 from convolt.upscaling.geometry import measure
 from convolt.upscaling.pixels import wrap
 from convolt.upscaling.raster import Raster
@@ -77,16 +77,17 @@ class Stage:
         self._lock = threading.RLock()
         self.scale = self._geometry.scale
 
-    def __call__(self, source: Raster) -> Raster:
+    def __call__(self, source: Raster, lane: Lane) -> Raster:
         @cache
         def prepare() -> tuple[Grid, list[dict[str, Array]]]:
             grid, routines = self.grid(source), self._routines(source.bands, source.dtype)
             needs_survey = routines.footprint.has_pooling and not grid.is_whole
-            return grid, [self._survey(routines, grid, source, view) if needs_survey else {} for view in self._views]
+            survey = partial(self._survey, lane, routines, grid, source)
+            return grid, [survey(view) if needs_survey else {} for view in self._views]
 
         def strips() -> Iterator[Array]:
             grid, pooled = prepare()
-            return grid.map(lambda tile: self._upscale(tile.pixels, pooled), source, self._devices.turns)
+            return grid.map(lambda tile: self._upscale(lane, tile.pixels, pooled), source, lane.turns)
 
         height, width = source.sides
         return Raster((height * self.scale, width * self.scale), source.bands, source.dtype, strips)
@@ -106,31 +107,29 @@ class Stage:
             warnings.warn(message, RuntimeWarning, stacklevel=1)
         return grid
 
-    def _survey(self, routines: _Routines, grid: Grid, source: Raster, view: View) -> dict[str, Array]:
+    def _survey(self, lane: Lane, routines: _Routines, grid: Grid, source: Raster, view: View) -> dict[str, Array]:
         def totals(routine: Routine, pooled: Mapping[str, Array], tile: Tile) -> dict[str, Array]:
             owned = np.zeros(tile.pixels.shape[:2], np.uint8)
             owned[tuple(slice(cut.kept.start // self.scale, cut.kept.stop // self.scale) for cut in tile[1:])] = 1
-            return self._devices.run(
-                routine, {"picture": view.apply(tile.pixels), "owned": view.apply(owned), **pooled}
-            )
+            return lane.run(routine, {"picture": view.apply(tile.pixels), "owned": view.apply(owned), **pooled})
 
         pooled: dict[str, Array] = {}
         is_small = grid.rows[0].placed.stop * grid.columns[0].placed.stop <= (_SMALL_TILE * self.scale) ** 2
         for routine in [routines.survey, routines.informed_survey] if is_small else [routines.survey]:
-            surveys = map_ahead(partial(totals, routine, pooled), grid.tiles(source), self._devices.turns)
+            surveys = map_ahead(partial(totals, routine, pooled), grid.tiles(source), lane.turns)
             pooled = pooling.combine(surveys)
         return pooled
 
-    def _upscale(self, pixels: Array, pooled: Sequence[Mapping[str, Array]]) -> Array:
+    def _upscale(self, lane: Lane, pixels: Array, pooled: Sequence[Mapping[str, Array]]) -> Array:
         """`pooled` is for each view."""
         bands, white = pixels.shape[2], np.iinfo(pixels.dtype).max
         if bands % 2 == 0 and not pooled[0] and pixels[..., -1].min() == white:  # alpha would double the work
-            colour = self._upscale(pixels[..., :-1], pooled)
+            colour = self._upscale(lane, pixels[..., :-1], pooled)
             return np.dstack([*np.moveaxis(colour, 2, 0), np.broadcast_to(pixels.dtype.type(white), colour.shape[:2])])
         routines = self._routines(bands, DType.of(pixels.dtype))
         routine = routines.informed if pooled[0] else routines.plain
         results = (
-            view.undo(self._devices.run(routine, {"picture": view.apply(pixels), **values})["result"])
+            view.undo(lane.run(routine, {"picture": view.apply(pixels), **values})["result"])
             for view, values in zip(self._views, pooled, strict=True)
         )
         if len(self._views) == 1:

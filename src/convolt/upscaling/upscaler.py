@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from convolt.compiler.program import Precision
@@ -77,21 +77,25 @@ class Upscaler:
         if sizing.scale == 1 and not (sizing.width or sizing.height or self._models.first(enlarges=False)):
             raise InputError("a scale of 1 only denoises, so it needs a noise level")
 
-    def enlarge(self, source: Raster, sides: Sides) -> Raster:
-        """Whole passes of the networks until it is large enough, and then a resize if it is not just right."""
+    def enlarge(self, source: Raster, sides: Sides, checkpoint: Callable[[], None] = lambda: None) -> Raster:
+        """Whole passes of the networks until it is large enough, and then a resize if it is not just right.
+
+        The work is done as the result is read. `checkpoint` is called before each tile, and may raise to give up.
+        """
+        lane = self._devices.lane(checkpoint)
 
         def is_small(raster: Raster) -> bool:
             return any(has < wanted for has, wanted in zip(raster.sides, sides, strict=True))
 
         for name in self._models.first(enlarges=is_small(source)):
-            source = self._stage(name)(source)
+            source = self._stage(name)(source, lane)
         while is_small(source) and (stage := self._stage(self._models.further())).scale > 1:
-            source = stage(source)
+            source = stage(source, lane)
         if source.sides == sides:
             return source
         from convolt.upscaling.resizing import resized
 
-        return resized(source, sides, self._devices)
+        return resized(source, sides, lane)
 
     def _stage(self, name: str) -> Stage:
         with self._lock:
