@@ -73,6 +73,7 @@ def test_it_is_exact(device, name, direct):
     "problem",
     [
         ((1, 32, 7, 19), 3, (4, 4), {"stride": (2, 2), "padding": [(3, 3), (3, 3)]}),
+        ((1, 8, 5, 6), 20, (3, 2), {"stride": (2, 2), "padding": [(1, 0), (0, 0)]}),
         ((2, 6, 5, 4), 10, (3, 2), {"stride": (2, 3), "output_padding": (1, 0), "dilation": (2, 1), "groups": 2}),
     ],
 )

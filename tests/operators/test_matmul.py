@@ -62,3 +62,9 @@ def test_in_images(image_gpu, m, n, k, dtype):
     random = np.random.default_rng(0)
     a, b, bias = integers(random, dtype, 2, m, k), integers(random, dtype, k, n), integers(random, dtype, n)
     assert_exact(guarded(image_gpu, ops.matmul, a, b, bias, storage="image"), a.astype("f8") @ b + bias, dtype)
+
+
+def test_an_infinite_weight_gives_infinity(device):
+    b = np.ones((200, 3), "f2")
+    b[-1, 0] = np.inf
+    assert ops.matmul(np.ones((1, 200), "f2"), b, device=device.info.id).tolist() == [[np.inf, 200, 200]]

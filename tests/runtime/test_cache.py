@@ -27,7 +27,7 @@ def count_compiles(device, monkeypatch):
 
 def test_a_hundred_sizes_compile_only_the_tile_classes(device, tmp_path, empty_cache, monkeypatch):
     compiled = count_compiles(device, monkeypatch)
-    upscaler = Upscaler(write_waifu2x(tmp_path / "scale2.0x_model.json", (3, 16, 12, 3)), device.info.id)
+    upscaler = Upscaler(write_waifu2x(tmp_path / "scale2.0x_model.json", (3, 16, 12, 3)), device=device.info.id)
     random = np.random.default_rng(0)
     for height, width in zip(random.permutation(100) + 1, random.permutation(100) + 1, strict=True):
         assert upscaler(np.zeros((height, width, 3), np.uint8)).shape == (2 * height, 2 * width, 3)

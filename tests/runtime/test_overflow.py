@@ -113,7 +113,7 @@ def test_the_upscaler_gives_no_black_picture(tmp_path, gpu):
         layer.update(weight=(weight * np.array(layer["weight"])).tolist(), bias=[bias * b for b in layer["bias"]])
     (path := tmp_path / "noise.json").write_text(json.dumps(layers))
     picture = np.random.default_rng(0).integers(0, 256, (12, 14, 3), "u1")
-    upscaler, expected = Upscaler(path, gpu.info.id), Upscaler(path, "cpu")(picture)
+    upscaler, expected = Upscaler(path, device=gpu.info.id), Upscaler(path, device="cpu")(picture)
     with pytest.warns(convolt.PrecisionWarning):
         first = upscaler(picture)
     assert expected.mean() > 30 and np.abs(first.astype(int) - expected).max() <= 1

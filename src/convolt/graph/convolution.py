@@ -14,6 +14,8 @@ from convolt.scalar.index import Int, alignment, bounds, equal, known, maximum, 
 
 Size = TypeVar("Size", int, Int)
 
+_MANY_CHANNELS = 8
+
 
 def conv(
     x: Tensor,
@@ -66,15 +68,17 @@ def conv_transpose(
     if len(extras) != len(windows) or min(extras) < 0:
         raise ModelError(f"the output padding {list(extras)} does not suit {len(windows)} spatial axes")
     plain = [_phase_window(window, extra) for window, extra in zip(windows, extras, strict=True)]
+    # With many channels, those of one phase lie together, so that a vector of them lands in one pixel.
+    by_phase = groups == 1 and bounds(weights.shape[1])[0] >= _MANY_CHANNELS
     phases = conv(
         x,
-        _phase_weights(weights, windows, plain, groups),
+        _phase_weights(weights, windows, plain, groups, by_phase),
         padding=[(window.before, window.after) for window in plain],
         dilation=[window.dilation for window in plain],
         groups=groups,
         dtype=dtype,
     )
-    full = depth_to_space(phases, [window.stride for window in windows])
+    full = depth_to_space(phases, [window.stride for window in windows], channels_first=not by_phase)
     sizes = [
         (size - 1) * window.stride + window.reach - window.before - window.after + extra
         for size, window, extra in zip(x.shape[2:], windows, extras, strict=True)
@@ -102,12 +106,17 @@ def _phase_window(window: Window, extra: int) -> Window:
     return Window(size, 1, dilation, before, after=(window.reach - 1 - window.after + extra) // window.stride)
 
 
-def _phase_weights(weights: Tensor, windows: Sequence[Window], plain: Sequence[Window], groups: Int) -> Tensor:
+def _phase_weights(
+    weights: Tensor, windows: Sequence[Window], plain: Sequence[Window], groups: Int, by_phase: bool
+) -> Tensor:
     per_group, outputs = _share(weights.shape[0], groups), weights.shape[1]
     phases = (groups, outputs, *(window.stride for window in windows))
     shape = (product(phases), per_group, *(window.size for window in plain))
     channel, source_channel, *taps = positions(shape)
-    group, output, *phase = unravel(channel, phases)
+    if by_phase:
+        *phase, group, output = unravel(channel, (*phases[2:], *phases[:2]))
+    else:
+        group, output, *phase = unravel(channel, phases)
     source = [group * per_group + source_channel, output]
     valid: Int = 1
     for window, new, tap, remainder in zip(windows, plain, taps, phase, strict=True):

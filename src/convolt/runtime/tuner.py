@@ -114,7 +114,9 @@ class _Bench:
     def agrees(self, kernel: KernelSpec, expected: Array) -> bool:
         """Sums may be taken in another order, which can move a narrow result by a step."""
         tolerance = 1e-4 if self._out.dtype.size >= 4 else 1e-2
-        return bool(np.linalg.norm(self.result(kernel) - expected) <= tolerance * np.linalg.norm(expected))
+        error = self.result(kernel) - expected
+        has_outlier = self._out.dtype.is_float and np.abs(error).max() > 10 * tolerance * np.abs(expected).max()
+        return not has_outlier and bool(np.linalg.norm(error) <= tolerance * np.linalg.norm(expected))
 
     def seconds(self, kernels: Sequence[KernelSpec]) -> list[float]:
         """They take turns, so that a change of clock meets them all."""

@@ -26,6 +26,7 @@ from convolt.backends.device import (
     Processor,
     Recording,
 )
+from convolt.cores import usable_cores
 from convolt.lang import Kernel, ir, lanes, parameter
 from convolt.scalar.dtypes import Array, DType
 
@@ -86,7 +87,7 @@ class CpuDevice(Device):
         self.limits = Limits(
             buffers=64, parameters=256, span_bytes=info.memory, span_elements=info.memory, allocation_bytes=info.memory
         )
-        self._team = Team(threads or host.usable_cores())
+        self._team = Team(threads or usable_cores())
         self.fingerprint = f"cpu {info.name} {info.driver} {native.target_features()} {self._team.size}"
 
     @cached_property

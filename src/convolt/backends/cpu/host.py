@@ -1,6 +1,5 @@
 """The processor that Convolt runs on."""
 
-import os
 import platform
 from functools import cache
 
@@ -8,6 +7,7 @@ import llvmlite.binding as llvm
 import psutil
 
 from convolt.backends.device import DeviceInfo, Processor
+from convolt.cores import usable_cores
 
 #: The first of these features that the processor has decides its vector registers.
 _VECTORS = {
@@ -28,10 +28,6 @@ def features() -> dict[str, bool]:
 
 def processor() -> Processor:
     return next((vectors for feature, vectors in _VECTORS.items() if features().get(feature)), _NEON)
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @cache

@@ -108,9 +108,9 @@ class GatheredConv(ConvSpec):
 
     @cached_property
     def packing(self) -> Packing:
-        """It depends on the multiplier alone, so tile classes share it."""
+        """It depends on the multiplier alone, so tile classes share it. Each slice ends in a gather of zeros."""
         multiplier, outputs = self.tiling.multiplier, self.tiling.multiplier.shape[2]
-        shape = (ceil_div(self.problem.outputs, outputs), self.gathers, multiplier.gather_shape[0])
+        shape = (ceil_div(self.problem.outputs, outputs), self.gathers + 1, multiplier.gather_shape[0])
         number, gather, step, *within = positions((*shape, *multiplier.weights_shape))
         output, column = multiplier.weight_at(*within)
         past, *taps, channel = unravel(gather * self.span + multiplier.gathered_channel(step, column), (0, *self.terms))
@@ -173,7 +173,7 @@ class _Team:
         return [[load(*place) for place in row] for row in self._places]
 
     def _load_weights(self, gather: Int) -> list[list[list[Value]]]:
-        """By slice and product. Past the end, a thread takes the last ones again, whose products count for nothing."""
+        """By slice and product. Past the end, a thread takes the last ones again."""
         k, multiplier, (slices, gathers, steps, *shape) = self._k, self._multiplier, self._conv.packing.shape
         weights, gather = k.buffer(WEIGHTS_SLOT, multiplier.dtype), minimum(gather, gathers - 1)
 
