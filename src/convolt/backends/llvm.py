@@ -211,12 +211,12 @@ class Emitter(ABC):
             vector, text = f"<{source.type.lanes} x {self.type(ir.Type(op.type.dtype))}>", self.values[source]
             if source.type.lanes == 1:
                 text = self.value(f"insertelement {vector} poison, {self.typed(source)}, i32 0")
-            spread = self._permute(vector, text, "poison", [i if x is source else "poison" for x, i in op.sources])
+            spread = self.permute(vector, text, "poison", [i if x is source else "poison" for x, i in op.sources])
             blend = [count * (x is source) + lane for lane, (x, _) in enumerate(op.sources)]
-            result = self._permute(self.type(op.type), result, spread, blend) if result else spread
+            result = self.permute(self.type(op.type), result, spread, blend) if result else spread
         return result
 
-    def _permute(self, type: str, a: str, b: str, picks: Sequence[object]) -> str:
+    def permute(self, type: str, a: str, b: str, picks: Sequence[object]) -> str:
         mask = ", ".join(f"i32 {pick}" for pick in picks)
         return self.value(f"shufflevector {type} {a}, {type} {b}, <{len(picks)} x i32> <{mask}>")
 

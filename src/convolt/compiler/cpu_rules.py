@@ -13,7 +13,7 @@ from convolt.kernels.conv.cpu_winograd import CpuWinograd
 from convolt.kernels.conv.flattening import flattened
 from convolt.kernels.conv.matmul_problem import MatMulProblem
 from convolt.kernels.conv.problem import ConvProblem
-from convolt.kernels.conv.register_tile import InnerProduct, OuterProduct, RegisterTile
+from convolt.kernels.conv.register_tile import InnerProduct, OuterProduct, PairedProduct, RegisterTile
 from convolt.kernels.conv.winograd import F2, F4, F6, Winograd
 from convolt.kernels.formula import Sink, Source
 from convolt.kernels.layout import ROW_MAJOR, Blocked, Layout
@@ -74,7 +74,10 @@ class CpuRules(Rules):
         return [Choice(large, product(problem.out.shape) >= 1 << 12), Choice(small)]
 
     def conv(self, problem: ConvProblem, arithmetic: Arithmetic) -> list[Choice]:
-        dtype, threads = arithmetic.sums.widened, self.processor.threads
+        dtype, threads = (
+            DType.I16 if arithmetic.factors is DType.I16 else arithmetic.sums.widened,
+            self.processor.threads,
+        )
         if arithmetic.may_transform and dtype.is_float and self._suits_winograd(problem):
             return self._winograd(problem)
         problem = flattened(problem)
@@ -130,7 +133,7 @@ class CpuRules(Rules):
     def _direct(self, problem: ConvProblem, dtype: DType, width: int | None = None) -> CpuConv:
         is_matrix = isinstance(problem, MatMulProblem)
         width = width or bounds(problem.size[1 if is_matrix else 2])[1]
-        candidates = self._outer_product(problem, dtype, width), self._inner_product(problem, dtype)
+        candidates = self._outer_product(problem, dtype, width), self._inner_product(problem, dtype.widened)
         registers = min(candidates, key=lambda candidate: _work(problem, candidate))
         if isinstance(problem, MatMulProblem):
             problem = replace(problem, width=registers.pixels)
@@ -160,7 +163,11 @@ class CpuRules(Rules):
             return ceil_div(width, pixels) * ceil_div(problem.outputs, vectors * lanes) * step
 
         tiles = ((n, vectors) for vectors in range(1, 9) for n in range(1, self._pixels(vectors) + 1))
-        return OuterProduct(dtype, *min(tiles, key=duration), lanes, even_share(problem.inputs, 8))
+        kind, terms = (
+            (PairedProduct, ceil_div(problem.inputs, 2)) if dtype is DType.I16 else (OuterProduct, problem.inputs)
+        )
+        steps = min(range(min(terms, 8), min(terms, 4) - 1, -1), key=lambda n: round_up(terms, n))
+        return kind(dtype, *min(tiles, key=duration), lanes, steps)
 
     def _inner_product(self, problem: ConvProblem, dtype: DType) -> InnerProduct:
         lanes, vectors = self.processor.lanes, even_share(problem.outputs, self.processor.registers // 8 + 1)
@@ -181,4 +188,4 @@ def _work(problem: ConvProblem, registers: RegisterTile) -> int:
     (depth, channels), taps = registers.shape, math.prod(window.size for window in problem.windows)
     outputs = round_up(problem.outputs, channels)
     reductions = 8 * outputs if isinstance(registers, InnerProduct) else 0
-    return taps * round_up(problem.inputs, depth) * outputs // registers.width + reductions
+    return taps * round_up(problem.inputs, depth) * outputs // registers.weights_shape[-1] + reductions

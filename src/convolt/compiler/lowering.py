@@ -16,7 +16,7 @@ from convolt.compiler.operands import Home, Operands
 from convolt.compiler.packing import pack_conv_weights, pack_matrices
 from convolt.compiler.program import Launch, Port, Precision, Program, Storage
 from convolt.compiler.rules import Arithmetic, Choice, Rules
-from convolt.compiler.traits import find_traits
+from convolt.compiler.traits import find_traits, magnitude
 from convolt.compiler.tuned import Winner, task_of
 from convolt.errors import DeviceError
 from convolt.graph.core import Graph, Tensor
@@ -247,6 +247,8 @@ class _Lowering:
         factors = x.dtype
         if self._precision and x.dtype.is_float:
             factors = DType.F16 if self._precision == "fp16" and _suits_half(weights) else DType.F32
+        elif x.dtype is DType.I32 and max(magnitude(x), magnitude(weights)) < 1 << 15:
+            factors = DType.I16
         sums = sums or (self._sums if factors is DType.F16 else None) or x.dtype.widened
         return Arithmetic(factors, sums, may_transform and self._precision is not None)
 

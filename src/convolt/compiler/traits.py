@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from convolt.graph.core import Graph, Tensor
-from convolt.graph.primitives import Conv, MatMul, Reduce, Reindex, Store, positions
+from convolt.graph.primitives import Cast, Conv, Map, MatMul, Reduce, Reindex, Store, positions
 from convolt.kernels.layout import CHANNELS
 from convolt.scalar.index import symbols
 
@@ -39,3 +39,18 @@ def _derive(tensor: Tensor, inputs: list[Traits]) -> Traits:
             return Traits(False, inputs[0].has_channels)
     alike = [traits for x, traits in zip(tensor.inputs, inputs, strict=True) if x.rank == tensor.rank]
     return Traits(any(each.is_activation for each in inputs), any(each.has_channels for each in alike))
+
+
+def magnitude(x: Tensor, depth: int = 8) -> float:
+    """A bound on the size of an integer tensor's elements. It looks `depth` operations back."""
+    limit = max(map(abs, x.dtype.limits))
+    if x.value is not None:
+        return max(abs(int(x.value.min())), abs(int(x.value.max())))
+    if depth == 0 or any(each.dtype.is_float for each in x.inputs):
+        return limit
+    match x.op:
+        case Cast() | Reindex() if x.dtype.is_signed:
+            return min(max(magnitude(each, depth - 1) for each in x.inputs), limit)
+        case Map(function="add" | "subtract") if x.dtype.is_signed:
+            return min(sum(magnitude(each, depth - 1) for each in x.inputs), limit)
+    return limit

@@ -150,6 +150,12 @@ def fma(a: Operand, b: Operand, c: Value) -> Value:
     return _compute(Primitive.FMA, a, b, c) if c.dtype.is_float else _compute(Primitive.MULTIPLY, a, b) + c
 
 
+def dot_pairs(a: Value, b: Value, c: Value) -> Value:
+    """`c + a[0::2] * b[0::2] + a[1::2] * b[1::2]`, of int16s. `a` may be one pair, which stands for all."""
+    a = shuffle([(a, lane % len(a)) for lane in range(len(b))])
+    return c._derive(ir.Compute(c.op.type, Primitive.DOT, (a.op, b.op, c.op)))
+
+
 def select(condition: Value, a: Operand, b: Operand) -> Value:
     """`np.where`."""
     lanes = max(len(each) for each in (condition, a, b) if isinstance(each, Value))

@@ -1,9 +1,16 @@
 """The CPU's dialect of LLVM IR. A workgroup is one call of the function, and its shared memory is scratch."""
 
 from convolt.backends import llvm
+from convolt.backends.cpu import host
 from convolt.lang import ir
 
 _WIDEST_VECTOR = 64
+#: By the lanes of the result: the feature that it needs, and its name.
+_PAIRED_PRODUCTS = {
+    16: ("avx512bw", "llvm.x86.avx512.pmaddw.d.512"),
+    8: ("avx2", "llvm.x86.avx2.pmadd.wd"),
+    4: ("sse2", "llvm.x86.sse2.pmadd.wd"),
+}
 
 
 class CpuEmitter(llvm.Emitter):
@@ -45,6 +52,20 @@ class CpuEmitter(llvm.Emitter):
             case ir.Identifier():
                 return "%workgroup" if op.builtin is ir.Builtin.WORKGROUP else "0"
         return super().result(op)
+
+    def compute(self, op: ir.Compute) -> str:
+        if op.primitive is not ir.Primitive.DOT:
+            return super().compute(op)
+        (*factors, sums), type, count = op.arguments, self.type(op.type), op.type.lanes
+        feature, intrinsic = _PAIRED_PRODUCTS.get(count, ("", ""))
+        if host.features().get(feature):  # LLVM joins it with the addition where there is an instruction for both
+            products = self.call(type, intrinsic, *map(self.typed, factors))
+        else:
+            wide = self.type(ir.Type(op.type.dtype, 2 * count))
+            each = self.value(f"mul {wide} {', '.join(self.value(f'sext {self.typed(x)} to {wide}') for x in factors)}")
+            even, odd = (self.permute(wide, each, "poison", range(first, 2 * count, 2)) for first in range(2))
+            products = self.value(f"add {type} {even}, {odd}")
+        return self.value(f"add {self.typed(sums)}, {products}")
 
     def statement(self, op: ir.Op) -> None:
         if isinstance(op, ir.Prefetch):

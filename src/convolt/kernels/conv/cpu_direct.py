@@ -108,6 +108,8 @@ class CpuConv(ConvSpec):
     @property
     def halo_shape(self) -> tuple[int, ...]:
         channels = round_up(self.problem.inputs, self.registers.shape[0])
+        if channels > self.registers.width // 2:  # then they are staged in whole vectors
+            channels = round_up(channels, self.registers.width)
         return (*(walk.passes for walk in self.walks), *(walk.length for walk in self.walks[1:]), channels)
 
     @property
