@@ -94,7 +94,8 @@ def _dump(engine: Engine, plan: Plan, folder: Path) -> None:
     except OSError as error:
         raise InputError(f"{folder}: it cannot be made a folder ({error.strerror})") from None
     for number, each in enumerate(plan.launches):
-        suffix, code = engine.device.listing(each.launch.kernel.trace(len(each.parameters)))
+        function = each.launch.kernel.trace(len(each.parameters), engine.device.info.kind == "cpu")
+        suffix, code = engine.device.listing(function)
         words = "-".join(re.findall("[A-Za-z0-9]+", each.launch.label))[:60]
         with replacing(folder / f"{number:03}-{words}{suffix}") as draft:
             draft.write_bytes(code)

@@ -21,7 +21,6 @@ class KernelSpec(ABC):
 
     @property
     def threads(self) -> int:
-        """One on a CPU, and more on a GPU."""
         return 1
 
     @property
@@ -32,7 +31,7 @@ class KernelSpec(ABC):
     def name(self) -> str:
         return re.sub(r"(?<!^)(?=[A-Z])", "_", type(self).__name__).lower()
 
-    def trace(self, parameters: int) -> ir.Function:
-        k = Kernel(self.threads, parameters, self.matrix_unit, is_on_cpu=self.threads == 1)
+    def trace(self, parameters: int, is_on_cpu: bool = False) -> ir.Function:
+        k = Kernel(self.threads, parameters, self.matrix_unit, is_on_cpu)
         self.run(k)
         return k.finish(self.name)

@@ -118,7 +118,7 @@ def call(
         if out is None:
             result = _launch(bound, arrays, DeviceArray.empty(home, bound.result))
             if not placement.is_on_device:
-                return to_host(result)
+                return to_host(result)[0]
             return result if storage == "buffer" else stored_as(result, storage, "the result", result.ndim - 1)
         _launch_into(bound, arrays, cast("DeviceArray | Array", taken["out"]))
         return out

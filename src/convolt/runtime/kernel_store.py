@@ -29,6 +29,6 @@ def executables(device: Device, kernels: Sequence[tuple[KernelSpec, int]]) -> li
 def _obtain(device: Device, key: str, kernel: KernelSpec, parameters: int) -> Executable:
     if (cached := cache.fetch(key)) is not None:
         return device.load(bytes(cached))
-    binary = device.compile(kernel.trace(parameters))
+    binary = device.compile(kernel.trace(parameters, device.info.kind == "cpu"))
     cache.store(key, binary)
     return device.load(binary)

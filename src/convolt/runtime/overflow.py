@@ -34,7 +34,7 @@ class Guard:
         self.poll()
         while True:
             engine, results = launch(self.precision)
-            arrays = [to_host(each) for each in results]
+            arrays = to_host(*results)
             if not _has_overflowed(engine.overflow):
                 return arrays
             self._switch("so it has been run again in fp32, and stays there")

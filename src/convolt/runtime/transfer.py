@@ -3,7 +3,7 @@
 import threading
 import weakref
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import cast
 
@@ -83,30 +83,43 @@ def upload(array: Array, device: Device, form: Form) -> DeviceArray:
 
 def download(array: DeviceArray, target: Array | None = None) -> Array:
     """Copy `array` into `target`, or into a new array with the same order of axes."""
-    device = array.home
-    if not isinstance(array.form.layout, Dense):
-        array = row_major(array)
-    form = array.form
-    if target is None:
-        axes = form.layout.axes(len(form.shape))
-        target = np.empty([form.shape[axis] for axis in axes], form.dtype.numpy).transpose(np.argsort(axes))
-    if device.shares_host_memory:
-        copy_array(target, host_view(array))
-    elif form.nbytes:
-        _copy(device, array.memory, staging := _take_staging(device, form.nbytes), form.nbytes)
+    return _download([array], [target])[0]
+
+
+def to_host(*results: DeviceArray) -> list[Array]:
+    """Results on one device that nothing else refers to, as NumPy arrays. On the CPU they need no copy."""
+    if all(result.home.shares_host_memory for result in results):
+        return [host_view(result) for result in results]
+    return _download(results, [None] * len(results))
+
+
+def _download(arrays: Sequence[DeviceArray], given: Sequence[Array | None]) -> list[Array]:
+    """All copies are queued before the one wait."""
+    device, staged = arrays[0].home, []
+    arrays = [array if isinstance(array.form.layout, Dense) else row_major(array) for array in arrays]
+    targets = [_empty(array.form) if target is None else target for array, target in zip(arrays, given, strict=True)]
+    for array, target in zip(arrays, targets, strict=True):
+        if device.shares_host_memory:
+            copy_array(target, host_view(array))
+        elif array.form.nbytes:
+            _copy(device, array.memory, staging := _take_staging(device, array.form.nbytes), array.form.nbytes)
+            staged.append((array, target, staging))
+    if staged:
         wait(device)
-        copy_array(target, _view(staging, form))
-        pool_of(device).give(("staging", staging.nbytes), staging)
+        for array, target, staging in staged:
+            copy_array(target, _view(staging, array.form))
+            pool_of(device).give(("staging", staging.nbytes), staging)
         for method in filter(None, [listener() for listener in _listeners[device].copy()]):
             method()
-        if array.check:
-            array.check()
-    return target
+        for check in filter(None, [array.check for array, _, _ in staged]):
+            check()
+    return targets
 
 
-def to_host(result: DeviceArray) -> Array:
-    """A result that nothing else refers to, as a NumPy array. On the CPU it needs no copy."""
-    return host_view(result) if result.home.shares_host_memory else download(result)
+def _empty(form: Form) -> Array:
+    axes = form.layout.axes(len(form.shape))
+    array = np.empty([form.shape[axis] for axis in axes], form.dtype.numpy)
+    return array if form.layout == ROW_MAJOR else array.transpose(np.argsort(axes))
 
 
 def wait(device: Device) -> None:

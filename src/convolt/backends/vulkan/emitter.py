@@ -10,7 +10,7 @@ from typing import TypeAlias
 from convolt.backends import words
 from convolt.backends.vulkan import spirv
 from convolt.backends.vulkan.interface import Interface
-from convolt.backends.vulkan.spirv import Capability, Extended, Id, Mode, Op, Storage
+from convolt.backends.vulkan.spirv import Capability, Decoration, Extended, Id, Mode, Op, Storage
 from convolt.backends.words import Lane
 from convolt.errors import DeviceError
 from convolt.lang import Role, ir
@@ -222,7 +222,11 @@ class _Emitter:
         type = self.register_type(op.type.dtype)
         rows = zip(*(self.values[argument] for argument in op.arguments), strict=True)
         one = self.constant(ir.Constant(ir.Type(DType.F32), 1.0))[0][:1] if op.primitive is Primitive.RECIPROCAL else ()
-        return [Lane(self.module.value(instruction, type, *one, *(lane.register for lane in row))) for row in rows]
+        results = [self.module.value(instruction, type, *one, *(lane.register for lane in row)) for row in rows]
+        if instruction is Op.FAdd or instruction is Op.FSub:  # kernels say where they want an FMA
+            for result in results:
+                self.module.decorate(result, Decoration.NoContraction)
+        return [Lane(result) for result in results]
 
     def half_fma(self, op: ir.Compute) -> Lanes:
         m, pair = self.module, self.module.vector(self.half(), 2)
