@@ -14,7 +14,6 @@ from convolt.backends.vulkan.commands import Call
 _DEPTH = 8
 _BATCH = 16  # launches in a submission
 _GATHERING_SECONDS = 2e-4  # a submission costs the host more than a launch, so a smaller one comes no more often
-_SPINNING_SECONDS = 1e-3  # waking from a sleep takes a good part of a small network's time
 _PATIENCE_NS = 100_000_000  # between waits, Python gets to see Ctrl-C
 
 
@@ -88,7 +87,7 @@ class Queue:
         with self._lock:
             self._flush()
             number = self._submitted[0]
-        self._wait_for(number, spins=True)
+        self._wait_for(number)
 
     def _flush(self) -> None:
         if self._gathered:
@@ -118,13 +117,12 @@ class Queue:
                 self._spare.append(reusable)
         return len(self._pending)
 
-    def _wait_for(self, number: int, spins: bool = False) -> None:
+    def _wait_for(self, number: int) -> None:
         value = vk.ffi.new("uint64_t*", number)
         fields = [vk.VK_STRUCTURE_TYPE_SEMAPHORE_WAIT_INFO, vk.ffi.NULL, 0, 1, self._semaphore, value]
         request = vk.ffi.new("VkSemaphoreWaitInfo*", fields)
-        patience, sleep_from = 0, time.perf_counter() + (_SPINNING_SECONDS if spins else 0)
-        while (status := vk.lib.vkWaitSemaphores(self._device, request, patience)) == vk.VK_TIMEOUT:
-            patience = _PATIENCE_NS if time.perf_counter() >= sleep_from else 0
+        while (status := vk.lib.vkWaitSemaphores(self._device, request, _PATIENCE_NS)) == vk.VK_TIMEOUT:
+            pass
         _check(status)
         with self._lock:
             self._retire()
