@@ -141,9 +141,12 @@ class CpuRules(Rules):
         height, across = bounds(problem.size[1])[1], ceil_div(min(bounds(problem.size[2])[1], width), registers.pixels)
         is_large = 4 * math.prod(problem.taps) * problem.inputs * problem.outputs > _WEIGHTS_BYTES
         budget = _HALO_BYTES * (4 if is_large else 1)  # large weights are read once for each tile
-        pixels = 384 if is_large or any(halos) else 96
-        runs = even_share(across, ceil_div(48 if height > 1 else pixels, registers.pixels))
-        rows = even_share(height, max(pixels // (runs * registers.pixels), 1))
+        threads, panels = self.processor.threads, ceil_div(problem.outputs, registers.shape[1])
+        # Threads share out the panels of large weights if those go round, and otherwise the pixels.
+        is_sliced = is_large and (panels % threads == 0 or panels > _SHARES * threads)
+        pixels, sharers = 384 if is_sliced or any(halos) else 96, 1 if is_sliced else threads
+        runs = _share(across, ceil_div(48 if height > 1 else pixels, registers.pixels), sharers if height == 1 else 1)
+        rows = _share(height, max(pixels // (runs * registers.pixels), 1), sharers if across == runs else 1)
         while True:
             conv = CpuConv(problem, registers, (rows, runs * registers.pixels), (halos[0], halos[1]), 1)
             if 4 * math.prod(conv.halo_shape) <= budget or rows == runs == 1:
@@ -181,6 +184,11 @@ class CpuRules(Rules):
             (self.processor.registers - vectors - 1) // vectors,
             12 // min(vectors, 2) if self.processor.registers < 32 else 12,
         )
+
+
+def _share(total: int, most: int, threads: int) -> int:
+    """Like `even_share`, with as many parts for each thread."""
+    return ceil_div(total, round_up(ceil_div(total, most), threads))
 
 
 def _work(problem: ConvProblem, registers: RegisterTile) -> int:
