@@ -154,7 +154,7 @@ def test_a_small_picture_is_shared_out_between_any_number_of_threads(cpu, thread
     )
     machine, arrays = replace(cpu.machine, threads=threads), {"x": small_integers(random, *x.shape)}
     (kernel,) = check_graph(Graph({"x": x}, {"y": y}), cpu, arrays, machine=machine, tolerance=1e-5 * (taps > 1))
-    assert (kernel.slices > 1) == (threads > 1)
+    assert (np.prod(kernel.grid) > 1) == (threads > 1)
 
 
 @pytest.mark.parametrize("processor", [Processor(4, 32), Processor(8, 16), Processor(16, 32)], ids=str)
