@@ -145,8 +145,10 @@ class CpuRules(Rules):
         # Threads share out the panels of large weights if those go round, and otherwise the pixels.
         is_sliced = is_large and (panels % threads == 0 or panels > _SHARES * threads)
         pixels, sharers = 384 if is_sliced or any(halos) else 96, 1 if is_sliced else threads
-        runs = _share(across, ceil_div(48 if height > 1 else pixels, registers.pixels), sharers if height == 1 else 1)
-        rows = _share(height, max(pixels // (runs * registers.pixels), 1), sharers if across == runs else 1)
+        runs = even_share(
+            across, ceil_div(48 if height > 1 else pixels, registers.pixels), sharers if height == 1 else 1
+        )
+        rows = even_share(height, max(pixels // (runs * registers.pixels), 1), sharers if across == runs else 1)
         while True:
             conv = CpuConv(problem, registers, (rows, runs * registers.pixels), (halos[0], halos[1]), 1)
             if 4 * math.prod(conv.halo_shape) <= budget or rows == runs == 1:
@@ -184,11 +186,6 @@ class CpuRules(Rules):
             (self.processor.registers - vectors - 1) // vectors,
             12 // min(vectors, 2) if self.processor.registers < 32 else 12,
         )
-
-
-def _share(total: int, most: int, threads: int) -> int:
-    """Like `even_share`, with as many parts for each thread."""
-    return ceil_div(total, round_up(ceil_div(total, most), threads))
 
 
 def _work(problem: ConvProblem, registers: RegisterTile) -> int:

@@ -97,7 +97,7 @@ class ConvTilings:
                 max(min(_TEAMS, self.gpu.max_threads // multiplier.threads) // parts, 1),
                 ceil_div(gathers, parts),
             )
-            along = min((n for n in (4, 2, 1) if n <= teams), key=lambda n: round_up(slices, n * columns))
+            along = _abreast(teams, columns, slices)
             sums = rows * columns * pixels * channels // multiplier.threads
             ahead = even_share(share, max(1, min(most_ahead, 3 * self.gpu.sums // (2 * sums), self.gpu.sums // 16)))
             kernel = GatheredConv(
@@ -148,7 +148,7 @@ class ConvTilings:
         """Teams go side by side along the output channels first, since they then share all of the halo."""
         pixels, depth, channels = multiplier.shape
         teams = max(1, min(_TEAMS, self.gpu.max_threads // multiplier.threads))
-        along = min((n for n in (4, 2, 1) if n <= teams), key=lambda n: round_up(problem.outputs, n * channels))
+        along = _abreast(teams, channels, problem.outputs)
         rows = max(1, min(_MAX_ROWS, self.gpu.sums * multiplier.threads // (pixels * channels)))
         if (
             multiplier.unit and along < teams and self._has_halo
@@ -188,6 +188,11 @@ class ConvTilings:
             else:
                 return GpuConv(problem, replace(tiling, halos=(False, False)))
         return GpuConv(problem, tiling)
+
+
+def _abreast(teams: int, share: int, total: int) -> int:
+    """How many of `teams` go side by side along `total` outputs, a `share` each: the most of those that waste least."""
+    return min((n for n in (4, 2, 1) if n <= teams), key=lambda n: round_up(total, n * share))
 
 
 def _has_halo(window: Window) -> bool:

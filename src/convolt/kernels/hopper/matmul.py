@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from convolt.kernels.access import plain_strides
 from convolt.kernels.formula import Sink, Source
 from convolt.kernels.hopper.output import Pair, SquareOutput
-from convolt.kernels.hopper.pipeline import Pipeline, StreamTiling
-from convolt.kernels.spec import KernelSpec
+from convolt.kernels.hopper.pipeline import Pipeline, StreamSpec, StreamTiling
 from convolt.lang import Kernel, MatrixUnit, Value
 from convolt.lang.hopper import ROW, WARPGROUP, TensorMap, sums_layout
 from convolt.scalar.index import Int, Shape, ceil_div
@@ -44,7 +43,7 @@ class Factor:
 
 
 @dataclass(frozen=True)
-class HopperMatMul(KernelSpec):
+class HopperMatMul(StreamSpec):
     a: Factor
     b: Factor
     depth: Int
@@ -76,18 +75,6 @@ class HopperMatMul(KernelSpec):
                 Pair(*layout.place(k.thread % WARPGROUP, i), held[i : i + 2]) for i in range(0, layout.elements, 2)
             )
             out.store((*others, left + square * ROW), pairs, turn * squares + square)
-
-    @property
-    def grid(self) -> Shape:
-        return self.tiling.grid(self.tiles)
-
-    @property
-    def threads(self) -> int:
-        return self.tiling.threads
-
-    @property
-    def matrix_unit(self) -> MatrixUnit:
-        return self.unit
 
     @property
     def tiles(self) -> Shape:

@@ -6,11 +6,13 @@ consumers:  for each tile: multiply the slabs as they land, each consumer its ow
 A slab of a may serve several of b, moved down by one row for each. Those are the taps along a row of a convolution.
 """
 
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from convolt.kernels.hopper.ring import CONSUMERS, THREADS, WARP, Boxes, Ring, roles
-from convolt.lang import Kernel, Value
+from convolt.kernels.spec import KernelSpec
+from convolt.lang import Kernel, MatrixUnit, Value
 from convolt.lang.hopper import DEPTH, ROW, ROWS, WARPGROUP, SharedMatrix, Sums
 from convolt.scalar.dtypes import DType
 from convolt.scalar.index import Int, Shape, ceil_div, minimum, product
@@ -35,6 +37,29 @@ class StreamTiling:
 
     def grid(self, tiles: Shape) -> Shape:
         return (minimum(product(tiles), self.multiprocessors * self.occupancy),)
+
+
+class StreamSpec(KernelSpec):
+    """A kernel that runs its `tiles` through a `Pipeline`."""
+
+    unit: MatrixUnit
+    tiling: StreamTiling
+
+    @property
+    @abstractmethod
+    def tiles(self) -> Shape: ...
+
+    @property
+    def grid(self) -> Shape:
+        return self.tiling.grid(self.tiles)
+
+    @property
+    def threads(self) -> int:
+        return self.tiling.threads
+
+    @property
+    def matrix_unit(self) -> MatrixUnit:
+        return self.unit
 
 
 class Pipeline:

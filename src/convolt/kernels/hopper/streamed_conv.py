@@ -17,7 +17,7 @@ from convolt.graph.primitives import Window, positions
 from convolt.kernels.access import plain_strides
 from convolt.kernels.conv.dealing import Dealing
 from convolt.kernels.conv.problem import WEIGHTS_SLOT, ConvProblem, ConvSpec, Packing, Pixel
-from convolt.kernels.hopper.pipeline import Pipeline, StreamTiling
+from convolt.kernels.hopper.pipeline import Pipeline, StreamSpec, StreamTiling
 from convolt.lang import Kernel, MatrixUnit, Value
 from convolt.lang.hopper import ROW, WARPGROUP, PatchMap, TensorMap, sums_layout
 from convolt.scalar.index import Int, Shape, ceil_div, equal, product, round_up
@@ -56,7 +56,7 @@ def pixel_map(problem: ConvProblem, spare: int = 0) -> tuple[TensorMap, Int] | N
 
 
 @dataclass(frozen=True)
-class StreamedConv(ConvSpec):
+class StreamedConv(ConvSpec, StreamSpec):
     map: TensorMap
     unit: MatrixUnit
     tiling: StreamTiling
@@ -106,18 +106,6 @@ class StreamedConv(ConvSpec):
         planes, height, width = self.problem.size
         pixels = self.problem.batch * planes * height * (width + self.tiling.shifts - 1)
         return tuple(map(ceil_div, (pixels, self.problem.outputs), self.tiling.tile))
-
-    @property
-    def grid(self) -> Shape:
-        return self.tiling.grid(self.tiles)
-
-    @property
-    def threads(self) -> int:
-        return self.tiling.threads
-
-    @property
-    def matrix_unit(self) -> MatrixUnit:
-        return self.unit
 
     @property
     def packing(self) -> Packing:
