@@ -22,7 +22,7 @@ from convolt.upscaling.ahead import map_ahead
 from convolt.upscaling.devices import Devices, Lane, Routine
 from convolt.upscaling.geometry import measure
 from convolt.upscaling.pixels import wrap
-from convolt.upscaling.raster import Raster
+from convolt.upscaling.raster import Raster, Sides
 from convolt.upscaling.reach import reach
 from convolt.upscaling.tiles import Grid, Tile
 from convolt.upscaling.tiling import Footprint, choose_tiling
@@ -170,3 +170,14 @@ class Stage:
             routine("informed survey", pooling.informed_survey),
             routine("informed", pooling.informed),
         )
+
+
+def enlarged(source: Raster, stages: Sequence[Stage], sides: Sides, lane: Lane) -> Raster:
+    """Through each of `stages`, and then a resize if that is not just right."""
+    for stage in stages:
+        source = stage(source, lane)
+    if source.sides == sides:
+        return source
+    from convolt.upscaling.resizing import resized
+
+    return resized(source, sides, lane)
