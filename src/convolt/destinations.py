@@ -30,13 +30,29 @@ def check_destination(path: Path, sources: Iterable[Path]) -> None:
 def replacing(path: Path) -> Iterator[Path]:
     """Gives a draft to write, so that `path` appears whole or not at all. Scratch files may go beside the draft."""
     try:
-        with tempfile.TemporaryDirectory(
-            dir=path.parent, prefix=f"{_PREFIX}{os.getpid()}-", ignore_cleanup_errors=True
-        ) as folder:
+        with _draft_folder(path.parent) as folder:
             yield (draft := Path(folder, "draft"))
             draft.replace(path)
     except OSError as error:
         raise InputError(f"{path}: it cannot be written ({error.strerror or error})") from None
+
+
+@contextlib.contextmanager
+def shared_drafts(folder: Path) -> Iterator[Path]:
+    """Gives a place in `folder` for the drafts of other processes. Afterwards it is gone, whatever became of them."""
+    with contextlib.ExitStack() as stack:
+        try:
+            outer = Path(stack.enter_context(_draft_folder(folder)))
+            (place := outer / "open").mkdir()
+            for each in (outer, place):  # the writers may be other users
+                shutil.copymode(folder, each)
+        except OSError as error:
+            raise InputError(f"{folder}: it cannot be written ({error.strerror})") from None
+        try:
+            yield place
+        finally:
+            with contextlib.suppress(OSError):  # a writer that is still at work can then add nothing to it
+                place.rename(outer / "closed")
 
 
 def remove_abandoned_drafts(folder: Path) -> None:
@@ -48,3 +64,7 @@ def remove_abandoned_drafts(folder: Path) -> None:
             process = path.name.removeprefix(_PREFIX).partition("-")[0]
             if process.isdecimal() and not psutil.pid_exists(int(process)):
                 shutil.rmtree(path, ignore_errors=True)
+
+
+def _draft_folder(parent: Path) -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(dir=parent, prefix=f"{_PREFIX}{os.getpid()}-", ignore_cleanup_errors=True)

@@ -23,5 +23,8 @@ class Recent(Generic[Key, Kept]):
         if len(self._entries) > self._most:
             self._entries.popitem(last=False)
 
+    def discard(self, key: Key) -> None:
+        self._entries.pop(key, None)
+
     def __len__(self) -> int:
         return len(self._entries)

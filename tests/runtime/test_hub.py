@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import pickle
 import subprocess
 import sys
 import threading
@@ -105,6 +106,19 @@ def test_a_model_comes_with_its_external_data_at_the_revision_asked_for(hub):
     assert factor_of() == 2
     hub.push(scaling(3))  # only the weights differ
     assert [factor_of(revision) for revision in ("", f"@{first}", "@refs/pr/1")] == [3, 2, 5]
+
+
+def test_a_pickled_model_keeps_its_commit_on_a_machine_that_has_not_fetched_it(hub, tmp_path):
+    hub.push(scaling(2))
+    pickled = pickle.dumps(convolt.load("hf://me/net/onnx/model.onnx", "cpu"))
+    hub.push(scaling(3))
+    script = """import multiprocessing, pickle, sys
+with multiprocessing.get_context("spawn").Pool(1) as pool:
+    print(pool.apply(pickle.load(sys.stdin.buffer), [[1.0, 2, 3]]))"""
+    settings = {"HF_HOME": str(tmp_path / "other"), "HF_ENDPOINT": hub.address, "HF_HUB_DISABLE_TELEMETRY": "1"}
+    settings |= {"HF_HUB_CACHE": str(tmp_path / "other/hub"), "HF_HUB_OFFLINE": "0"}
+    printed = subprocess.check_output([sys.executable, "-c", script], input=pickled, env=os.environ | settings)
+    assert printed.strip() == b"[2. 4. 6.]"
 
 
 def test_warm_caches_need_neither_the_hub_nor_onnx(hub, tmp_path):

@@ -30,6 +30,11 @@ class HubFile:
         self.path = self._download(self._place, uri.revision)
         self._commit = self.path.parents[len(self._place.parts) - 1].name  # the cache has a folder for each
 
+    @property
+    def pinned_address(self) -> str:
+        """With the commit in the place of a branch."""
+        return f"{PREFIX}{self._uri.type}s/{self._uri.id}@{self._commit}/{self._place}"
+
     def beside(self, name: str) -> Path:
         return self._download(self._place.parent / name, self._commit)
 

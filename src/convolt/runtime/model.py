@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import importlib.util
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from functools import partial
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from convolt.runtime.engine import Engine
 from convolt.runtime.model_file import ModelFile
 from convolt.runtime.overflow import Guard
 from convolt.runtime.placement import ArrayLike, Placement
+from convolt.runtime.recipes import PickledAsRecipe, Recipe
 from convolt.runtime.source import ModelSource, NetworkInMemory, check_precision
 from convolt.runtime.transfer import place, row_major
 from convolt.runtime.variants import Declaration, Request, Variants
@@ -38,15 +40,17 @@ class TensorInfo:
     dtype: np.dtype[Any] | None
 
 
-class Model:
+class Model(PickledAsRecipe):
     """A network that is compiled for one device. Threads may share it.
 
     Host arrays give host arrays back. If any input is on the device, so are the outputs, and the call does not wait.
+    It pickles as its source and options, and the copy loads when it is first used.
     """
 
-    def __init__(self, request: Request, precision: Precision | None) -> None:
+    def __init__(self, request: Request, precision: Precision | None, reopen: Callable[[ModelSource], Model]) -> None:
         variants = Variants(request, precision)
         self._variants: Variants | None = variants
+        self._recipe = Recipe(partial(_open_again, reopen, request.source.origin))
         self._device, self._guard = request.device, Guard(request.source.name, variants.general.precision)
         self.inputs = tuple(map(_describe, variants.general.inputs))
         self.outputs = tuple(map(_describe, variants.general.outputs))
@@ -84,7 +88,8 @@ class Model:
 
     def close(self) -> None:
         """Free its memory on the device. Dropping the model does the same."""
-        self._variants = None
+        self._recipe.forget()
+        self._variants, self._recipe = None, Recipe(_refuse_closed)  # a module's recipe holds its weights
 
     def __enter__(self) -> Self:
         return self
@@ -97,9 +102,7 @@ class Model:
         return f"<Model {inputs} -> {outputs}, {self.precision} on {self.device}>"
 
     def _open(self) -> Variants:
-        if self._variants is None:
-            raise Error("the model is closed; load it again")
-        return self._variants
+        return self._variants or _refuse_closed()
 
     def _run(self, inputs: Sequence[ArrayLike]) -> Sequence[DeviceArray | Array]:
         placement, arrays = self._take(inputs)
@@ -165,12 +168,8 @@ def from_torch(
     """
     if not importlib.util.find_spec("torch"):
         raise Error("from_torch needs PyTorch: pip install 'convolt[torch]'")
-    from convolt.formats.torch.reader import read
-
-    name = type(module).__name__
-    with blaming(name):
-        network = read(module, example_inputs)
-    return open_model(NetworkInMemory(name, network), device, precision, None, outputs, threads, accumulate)
+    source = _read_module(type(module).__name__, module, example_inputs)
+    return open_model(source, device, precision, None, outputs, threads, accumulate)
 
 
 def open_model(
@@ -192,7 +191,25 @@ def open_model(
     if accumulate not in ("fp32", "fp16"):
         raise InputError(f'accumulate {accumulate!r} is not known ("fp32" and "fp16" are)')
     sums = DType.F16 if accumulate == "fp16" else None
-    return Model(Request(source, open_device(device, threads), shapes, names, sums), precision)
+    options: dict[str, Any] = {"input_shapes": shapes, "outputs": names, "threads": threads, "accumulate": accumulate}
+    reopen = partial(open_model, device=device, precision=precision, **options)
+    return Model(Request(source, open_device(device, threads), shapes, names, sums), precision, reopen)
+
+
+def _read_module(name: str, module: object, examples: Sequence[object]) -> ModelSource:
+    from convolt.formats.torch.reader import read
+
+    with blaming(name):
+        network = read(module, examples)
+    return NetworkInMemory(name, network, partial(_read_module, name, network.module, network.examples))
+
+
+def _open_again(reopen: Callable[[ModelSource], Model], origin: Callable[[], ModelSource]) -> Model:
+    return reopen(origin())
+
+
+def _refuse_closed() -> NoReturn:
+    raise Error("the model is closed; load it again")
 
 
 def _checked_shape(name: str, shape: Sequence[int | None]) -> tuple[int | None, ...]:

@@ -2,8 +2,8 @@
 
 import hashlib
 import os
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 
 from convolt import archive
@@ -15,6 +15,9 @@ from convolt.runtime.source import Derived, ModelSource
 
 #: Protocol buffers, and so ONNX files, end here too. Larger weights go into files beside the model.
 MAX_BYTES = 2 << 30
+
+#: A name beside the model, and the digest of what is there.
+SideFile = tuple[str, str | None]
 
 
 class ModelFile(ModelSource):
@@ -34,18 +37,33 @@ class ModelFile(ModelSource):
         except OSError as error:
             raise ModelError(f"{path}: it cannot be read ({error.strerror})") from None
         self._identity = f"{self.path.name!r} {hashlib.sha256(self._data).hexdigest()}"
+        self._address = self._hub.pinned_address if self._hub else str(self.path.absolute())
+        self._side_files: Sequence[SideFile] = ()  # known once anything has been derived
+
+    @property
+    def origin(self) -> Callable[[], ModelSource]:
+        return partial(ModelFile._reopen, self._address, self._identity, self._side_files)
+
+    @staticmethod
+    def _reopen(address: str, identity: str, side_files: Sequence[SideFile]) -> "ModelFile":
+        file = ModelFile(address)
+        if file._identity != identity or not file._has(side_files):
+            raise ModelError(f"{address}: it differs from the file that the pickled model came from; load it again")
+        return file
 
     def derive(self, key: str, compute: Callable[[Network], Derived]) -> Derived:
         key = f"derived {self._identity} {key}"
         if (cached := cache.fetch(key)) is not None:
             value: Derived
             side_files, value = archive.from_bytes(cached)
-            if all(self._digest(name) == digest for name, digest in side_files):
+            if self._has(side_files):
+                self._side_files = side_files
                 return value
         with blaming(self.name):
             value = compute(self._network)
         names = [path.relative_to(self.path.parent).as_posix() for path in self._network.side_files]
-        cache.store(key, archive.to_bytes(([(name, self._digest(name)) for name in names], value)))
+        self._side_files = [(name, self._digest(name)) for name in names]
+        cache.store(key, archive.to_bytes((self._side_files, value)))
         return value
 
     @cached_property
@@ -53,6 +71,9 @@ class ModelFile(ModelSource):
         if self._hub:
             self._hub.fetch_side_files(self._data)
         return read_network(self.path, self._data)
+
+    def _has(self, side_files: Sequence[SideFile]) -> bool:
+        return all(self._digest(name) == digest for name, digest in side_files)
 
     def _digest(self, name: str) -> str | None:
         try:

@@ -41,6 +41,11 @@ class ModelSource(ABC):
     def derive(self, key: str, compute: Callable[[Network], Derived]) -> Derived:
         """What `compute` gives, which must be plain data that depends on nothing but the network and `key`."""
 
+    @property
+    @abstractmethod
+    def origin(self) -> Callable[[], "ModelSource"]:
+        """A call that can be pickled, and that gives the same network in any process."""
+
     def compile(
         self,
         key: str,
@@ -55,8 +60,12 @@ class ModelSource(ABC):
 
 
 class NetworkInMemory(ModelSource):
-    def __init__(self, name: str, network: Network) -> None:
-        self.name, self._network = name, network
+    def __init__(self, name: str, network: Network, origin: Callable[[], ModelSource]) -> None:
+        self.name, self._network, self._origin = name, network, origin
+
+    @property
+    def origin(self) -> Callable[[], ModelSource]:
+        return self._origin
 
     def derive(self, key: str, compute: Callable[[Network], Derived]) -> Derived:
         with blaming(self.name):

@@ -11,6 +11,8 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field, replace
 from enum import Enum
+from functools import cached_property
+from pathlib import Path
 
 import pyvips
 
@@ -50,15 +52,38 @@ class Outcome:
     was_skipped: bool = False
 
 
+def needs_doing(job: Job, existing: Existing) -> bool:
+    """Whether there is work to do. Raises if the job is refused."""
+    if job.fault:
+        raise InputError(job.fault)
+    if existing is Existing.FAIL and os.path.lexists(job.target):
+        raise InputError(f"{job.target}: it exists already; --overwrite replaces it, and --skip-existing leaves it")
+    return not (existing is Existing.SKIP and os.path.isfile(job.target))  # noqa: PTH113, which never raises
+
+
+def prepare_destination(job: Job) -> None:
+    with contextlib.suppress(OSError):  # the next line names the fault
+        job.target.parent.mkdir(parents=True, exist_ok=True)
+    check_destination(job.target, [job.source])
+
+
 class Batch:
-    """`on_progress` is called from any thread, with the share of one job that has just been done."""
+    """`on_progress` is called from any thread, with the share of one job that has just been done.
+
+    So is `on_job`, with a job that is under way and the share of it that has been done before
+    its latest strip.
+    """
 
     def __init__(
-        self, upscaler: Upscaler, settings: Settings, on_progress: Callable[[float], None] = lambda share: None
+        self,
+        upscaler: Upscaler,
+        settings: Settings,
+        on_progress: Callable[[float], None] = lambda share: None,
+        on_job: Callable[[Job, float], None] = lambda job, done: None,
     ) -> None:
         upscaler.check(settings.sizing)
-        self._upscaler, self._settings, self._on_progress = upscaler, settings, on_progress
-        self._is_stopping, self._memory = threading.Event(), _Allowance(float("inf"))
+        self._upscaler, self._settings, self._on_progress, self._on_job = upscaler, settings, on_progress, on_job
+        self._is_stopping, self._memory = threading.Event(), _Allowance()
 
     def run(self, jobs: Sequence[Job], threads: int | None = None) -> Generator[Outcome, None, None]:
         """In the order in which they end. A fault of the model or of a device is raised, and ends the batch."""
@@ -67,9 +92,6 @@ class Batch:
         if len(jobs) == 1:
             yield self.do(jobs[0])
             return
-        import psutil
-
-        self._memory = _Allowance(psutil.virtual_memory().total * _MEMORY_SHARE)
         threads, libvips_threads = threads or min(usable_cores() + 2, _MOST_THREADS), pyvips.concurrency_get()
         pyvips.concurrency_set(max(libvips_threads // min(threads, len(jobs) or 1), 1))
         pool = ThreadPoolExecutor(threads, "convolt-file")
@@ -82,18 +104,20 @@ class Batch:
             self._is_stopping.clear()
             pyvips.concurrency_set(libvips_threads)
 
-    def do(self, job: Job) -> Outcome:
+    def do(self, job: Job, draft: Path | None = None) -> Outcome:
+        """With a `draft`, the result goes there, and the caller sees to the job's target."""
         left = 1.0
 
         def advance(share: float) -> None:
             nonlocal left
+            self._on_job(job, 1 - left)
             left -= share
             self._on_progress(share)
 
         try:
-            if is_needed := self._is_needed(job):
-                self._upscale(job, advance)
-            outcome = Outcome(job, was_skipped=not is_needed)
+            if has_work := draft or needs_doing(job, self._settings.existing):
+                self._upscale(job, draft, advance)
+            outcome = Outcome(job, was_skipped=not has_work)
         except InputError as error:
             outcome = Outcome(job, InputError(str(error)))  # without its traceback, which holds the pixels
         except MemoryError:
@@ -107,36 +131,33 @@ class Batch:
         if self._is_stopping.is_set():
             raise CancelledError
 
-    def _is_needed(self, job: Job) -> bool:
-        if job.fault:
-            raise InputError(job.fault)
-        existing = self._settings.existing
-        if existing is Existing.FAIL and os.path.lexists(job.target):
-            raise InputError(f"{job.target}: it exists already; --overwrite replaces it, and --skip-existing leaves it")
-        return not (existing is Existing.SKIP and os.path.isfile(job.target))  # noqa: PTH113, which never raises
-
-    def _upscale(self, job: Job, advance: Callable[[float], None]) -> None:
+    def _upscale(self, job: Job, draft: Path | None, advance: Callable[[float], None]) -> None:
         sizing = self._settings.sizing
         picture = read_picture(job.source, sizing)
         sources = [page.raster for page in picture.pages]
         sizing.check(f"{job.source}: its result would take", sum(sizing.area(each.sides) for each in sources))
         outline = picture.with_rasters(replace(each, sides=sizing.of(each.sides)) for each in sources)
         check_format(job.target, outline)
-        with contextlib.suppress(OSError):  # the next line names the fault
-            job.target.parent.mkdir(parents=True, exist_ok=True)
-        check_destination(job.target, [job.source])
+        if not draft:
+            prepare_destination(job)
         area = outline.area
         results = (self._upscaler.enlarge(each, sizing.of(each.sides), self._checkpoint) for each in sources)
         result = picture.with_rasters(each.watched(lambda pixels: advance(pixels / area)) for each in results)
         with self._memory.taking(picture.nbytes + result.nbytes):
-            write_picture(job.target, result, self._settings.encoding)
+            write_picture(job.target, result, self._settings.encoding, draft)
 
 
 class _Allowance:
-    """A semaphore for amounts. One that exceeds the total goes alone."""
+    """A semaphore for bytes of the host's memory. An amount that exceeds the total goes alone."""
 
-    def __init__(self, total: float) -> None:
-        self._total, self._taken, self._changed = total, 0, threading.Condition()
+    def __init__(self) -> None:
+        self._taken, self._changed = 0, threading.Condition()
+
+    @cached_property
+    def _total(self) -> float:
+        import psutil  # which a single picture does without
+
+        return float(psutil.virtual_memory().total * _MEMORY_SHARE)
 
     @contextlib.contextmanager
     def taking(self, amount: int) -> Iterator[None]:

@@ -29,19 +29,19 @@ def plan_jobs(inputs: Sequence[Path], output: str | None, format: str | None, re
         raise InputError(f'the format "{format}" is not known ({", ".join(f.suffixes[0][1:] for f in FORMATS)} are)')
     inputs = list({_absolute(path): path for path in inputs}.values())
     try:
-        if output is not None and _is_file(output, inputs):
+        if output is not None and names_a_file(output, inputs):
             return [_single(inputs[0], Path(output), suffix)]
         folder = None if output is None else Path(output)
-        jobs = [job for path in inputs for job in _expand(path, folder, recursive, has_company=len(inputs) > 1)]
+        jobs = [job for path in inputs for job in expand(path, folder, recursive, has_company=len(inputs) > 1)]
     except OSError as error:
         raise InputError(f"{error.filename}: it cannot be used ({error.strerror})") from None
     if not jobs:
         hint = "" if recursive else "; --recursive looks in the folders within"
         raise InputError(f"{', '.join(map(str, inputs))}: there are no pictures there{hint}")
-    return _guarded(_distinct([_in_format(job, suffix) for job in jobs]))
+    return guarded(distinct([_in_format(job, suffix) for job in jobs]))
 
 
-def _is_file(output: str, inputs: Sequence[Path]) -> bool:
+def names_a_file(output: str, inputs: Sequence[Path]) -> bool:
     path = Path(output)
     if output.endswith(("/", os.sep)) or path.is_dir():
         return False
@@ -59,7 +59,7 @@ def _single(source: Path, target: Path, suffix: str | None) -> Job:
     return Job(source, target)
 
 
-def _expand(path: Path, output: Path | None, recursive: bool, has_company: bool) -> Iterator[Job]:
+def expand(path: Path, output: Path | None, recursive: bool, has_company: bool) -> Iterator[Job]:
     if not path.is_dir():
         yield Job(path, output / path.name if output else path.with_stem(path.stem + _MARK))
         return
@@ -83,7 +83,7 @@ def _in_format(job: Job, suffix: str | None) -> Job:
     return replace(job, target=job.target.with_name((job.target.stem if own else job.target.name) + (suffix or ".png")))
 
 
-def _distinct(jobs: Sequence[Job]) -> list[Job]:
+def distinct(jobs: Sequence[Job]) -> list[Job]:
     """Of a.png and a.jpg as PNG, the second becomes a.jpg.png. Names that still clash get a number."""
     counts, taken, result = Counter(_folded(job.target) for job in jobs), set[str](), []
     for job in jobs:
@@ -98,7 +98,7 @@ def _distinct(jobs: Sequence[Job]) -> list[Job]:
     return result
 
 
-def _guarded(jobs: Sequence[Job]) -> list[Job]:
+def guarded(jobs: Sequence[Job]) -> list[Job]:
     """No result may replace any input, under whatever name."""
     inputs = {_identity(job.source) for job in jobs} - {None}
     return [

@@ -42,11 +42,11 @@ def check_format(path: Path, picture: Picture) -> None:
         raise InputError(f"{path}: {fault}" + f"; save it as {others}" * bool(others))
 
 
-def write_picture(path: Path, picture: Picture, encoding: Encoding | None = None) -> None:
-    """The file appears whole or not at all."""
+def write_picture(path: Path, picture: Picture, encoding: Encoding | None = None, detour: Path | None = None) -> None:
+    """The file appears whole or not at all. With a `detour` it appears there, for the caller to move to `path`."""
     check_format(path, picture)
     kind, encoding, (first, *others) = format_of_name(path), encoding or Encoding(), picture.pages
-    with replacing(path) as draft:
+    with replacing(detour or path) as draft:
         try:
             if kind is PNG:
                 with draft.open("wb") as file:

@@ -28,12 +28,12 @@ class _Module(Network):
     takes_other_shapes = True
 
     def __init__(self, module: torch.nn.Module, examples: Sequence[Any]) -> None:
-        self._module = snapshot(module)
-        self._examples = pytree.tree_map_only((torch.Tensor, np.ndarray), _stand_in, tuple(examples))
-        self._program = export(self._module, self._examples)
+        self.module = snapshot(module)
+        self.examples = pytree.tree_map_only((torch.Tensor, np.ndarray), _stand_in, tuple(examples))
+        self._program = export(self.module, self.examples)
         specs = self._program.graph_signature.input_specs
         names = [x.arg.name for x in specs if x.kind is InputKind.USER_INPUT and isinstance(x.arg, TensorArgument)]
-        tensors = [x for x in pytree.tree_leaves(self._examples) if isinstance(x, torch.Tensor)]
+        tensors = [x for x in pytree.tree_leaves(self.examples) if isinstance(x, torch.Tensor)]
         self.inputs = dict(zip(names, map(declare, tensors), strict=True))
         self.has_half_weights = sum(x.numel() * (1 if x.dtype is torch.half else -1) for x in module.parameters()) > 0
 
@@ -44,14 +44,14 @@ class _Module(Network):
         program = self._program
         if shapes != [x.shape for x in self.inputs.values()]:
             sizes = map(known, shapes)
-            resized = pytree.tree_map_only(torch.Tensor, lambda x: x.new_empty(next(sizes)), self._examples)
-            program = export(self._module, resized)
+            resized = pytree.tree_map_only(torch.Tensor, lambda x: x.new_empty(next(sizes)), self.examples)
+            program = export(self.module, resized)
         if not outputs and list(_results(program)) != list(usual):
             raise ModelError(f"it would give the outputs {list(_results(program))}, and not {list(usual)}")
         return _run(program, inputs, outputs or list(usual))
 
 
-def read(module: object, examples: Sequence[Any]) -> Network:
+def read(module: object, examples: Sequence[Any]) -> _Module:
     if not isinstance(module, torch.nn.Module):
         raise InputError(f"from_torch takes a torch.nn.Module, not {type(module).__name__}")
     if isinstance(module, torch.jit.ScriptModule):
@@ -63,7 +63,7 @@ def read(module: object, examples: Sequence[Any]) -> Network:
 
 def _stand_in(x: Any) -> torch.Tensor:
     """Only an example's shape, type and device count. One that is passed twice must still be two inputs."""
-    return torch.empty_like(x if isinstance(x, torch.Tensor) else torch.from_numpy(np.array(x)))
+    return torch.zeros_like(x if isinstance(x, torch.Tensor) else torch.from_numpy(np.array(x)))
 
 
 def _run(program: ExportedProgram, inputs: Mapping[str, Tensor], outputs: Sequence[str]) -> dict[str, Tensor]:
