@@ -30,9 +30,9 @@ class Comparison:
         subject = make_subject(name, x.shape, folder)
         self._model = model = convolt.load(subject.path, device.id, precision)
         self._title = f"{subject.name}, {'x'.join(map(str, x.shape))}, {precision}, on {device.id} ({device.name})"
-        truth = [np.asarray(y) for y in contenders.home(subject, x, [y.name for y in model.outputs]).start()]
+        truth = contenders.home(subject, x, [y.name for y in model.outputs]).results()
         peers = () if options.alone else contenders.peers(subject, model, x, not options.eager)
-        self.errors = {each: _error(each, truth) for each in itertools.chain(contenders.own(model, x), peers)}
+        self.errors = {each: error_of(each, truth) for each in itertools.chain(contenders.own(model, x), peers)}
 
     def report(self) -> bool:
         """Print the table, and say whether Convolt was right."""
@@ -52,9 +52,9 @@ class Comparison:
         return is_right
 
 
-def median_seconds(contender: Contender, duration: float) -> float:
+def median_seconds(contender: Contender, duration: float, warm_up: float = WARM_UP_SECONDS, rounds: int = 5) -> float:
     count = 1
-    for seconds, least in ((WARM_UP_SECONDS, 1), (duration, 5)):
+    for seconds, least in ((warm_up, 1), (duration, rounds)):
         times, end = [], time.perf_counter() + seconds
         while len(times) < least or time.perf_counter() < end:
             start = time.perf_counter()
@@ -66,8 +66,8 @@ def median_seconds(contender: Contender, duration: float) -> float:
     return statistics.median(times)
 
 
-def _error(contender: Contender, truth: list[np.ndarray]) -> float:
-    pairs = zip(map(contender.to_numpy, contender.start()), map(contender.expects, truth), strict=True)
+def error_of(contender: Contender, truth: list[np.ndarray]) -> float:
+    pairs = zip(contender.results(), map(contender.expects, truth), strict=True)
     return max(float(np.linalg.norm(y.reshape(true.shape) - true) / np.linalg.norm(true)) for y, true in pairs)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 import convolt
 from benchmarks.subjects import Subject
+from convolt.cores import usable_cores
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -30,10 +31,15 @@ class Contender:
     #: What an output should be, from the network's true one.
     expects: Callable[[np.ndarray], np.ndarray] = lambda y: y
 
+    def results(self) -> list[np.ndarray]:
+        return [self.to_numpy(y) for y in self.start()]
 
-def home(subject: Subject, x: np.ndarray, outputs: Sequence[str]) -> Contender:
+
+def home(subject: Subject, x: np.ndarray, outputs: Sequence[str], threads: int | None = None) -> Contender:
     """The file's own runtime, on the CPU in fp32, whose answer counts as the true one."""
-    return _onnxruntime(subject.onnx, x) if subject.onnx else _ncnn("ncnn", subject.path, x, outputs, None, "fp32")
+    if subject.onnx:
+        return _onnxruntime(subject.onnx, x, threads)
+    return _ncnn("ncnn", subject.path, x, outputs, None, "fp32", num_threads=threads or usable_cores())
 
 
 def own(model: convolt.Model, x: np.ndarray) -> Iterator[Contender]:
@@ -68,12 +74,15 @@ def peers(subject: Subject, model: convolt.Model, x: np.ndarray, compiles: bool)
                 yield _ncnn(f"ncnn, no download{way}", subject.ncnn, x, [_POOLED], gpu, precision, **options)
 
 
-def _onnxruntime(path: Path, x: np.ndarray) -> Contender:
+def _onnxruntime(path: Path, x: np.ndarray, threads: int | None = None) -> Contender:
     import onnxruntime
 
     onnxruntime.set_default_logger_severity(3)
-    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    return Contender("ONNX Runtime", lambda: session.run(None, {session.get_inputs()[0].name: x}))
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads or 0
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    inputs = {session.get_inputs()[0].name: x}
+    return Contender("ONNX Runtime", lambda: session.run(None, inputs))
 
 
 def _openvino(path: Path, x: np.ndarray) -> Contender:
@@ -117,7 +126,7 @@ def _ncnn_gpu(device: convolt.DeviceInfo) -> int | None:
 
 
 def _ncnn(
-    name: str, path: Path, x: np.ndarray, outputs: Sequence[str], gpu: int | None, precision: str, **options: bool
+    name: str, path: Path, x: np.ndarray, outputs: Sequence[str], gpu: int | None, precision: str, **options: int
 ) -> Contender:
     """It has no batches, so it takes the pictures in turn."""
     import ncnn
@@ -128,13 +137,15 @@ def _ncnn(
         setattr(net.opt, option, value)
     if gpu is not None:
         net.set_vulkan_device(gpu)
-    net.load_param(str(path))
-    net.load_model(str(path.with_suffix(".bin")))
+    is_binary = path.suffix == ".bin"  # and then its blobs have numbers in the place of names
+    (net.load_param_bin if is_binary else net.load_param)(str(path))
+    net.load_model(str(path).rpartition(".param")[0] + ".bin")
+    source, *results = (net.input_indexes()[0], *map(int, outputs)) if is_binary else (net.input_names()[0], *outputs)
 
     def run(picture: np.ndarray) -> list[np.ndarray]:
         with net.create_extractor() as extractor:
-            extractor.input(net.input_names()[0], ncnn.Mat(picture))
-            return [np.asarray(extractor.extract(output)[1]) for output in outputs]
+            extractor.input(source, ncnn.Mat(picture))
+            return [np.asarray(extractor.extract(result)[1]) for result in results]
 
     expects = (lambda y: y.max(axis=(2, 3))) if outputs == [_POOLED] else lambda y: y
     return Contender(name, lambda: [*zip(*map(run, x), strict=True)], expects=expects)

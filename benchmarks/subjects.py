@@ -27,10 +27,14 @@ class Subject:
         return self.onnx or self.ncnn or Path()
 
 
+def file_subject(path: Path) -> Subject:
+    return Subject(path.name, *((path, None) if path.suffix == ".onnx" else (None, path)))
+
+
 def make_subject(name: str, shape: tuple[int, ...], folder: Path) -> Subject:
     """`name` is one of our upscalers, a model of torchvision, or an .onnx or .param file."""
     if (path := Path(name)).suffix in (".onnx", ".param"):
-        return Subject(path.name, *((path, None) if path.suffix == ".onnx" else (None, path)))
+        return file_subject(path)
     stem = folder / name
     if name in NETWORKS:
         (network := NETWORKS[name](np.random.default_rng(0))).write(stem)

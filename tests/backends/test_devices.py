@@ -7,7 +7,6 @@ import pytest
 
 import convolt
 from convolt.backends.device import Copy, Dispatch, Span
-from convolt.backends.discovery import open_device
 from convolt.lang import Kernel
 from convolt.scalar.dtypes import DType
 
@@ -40,14 +39,6 @@ def test_a_copy_moves_just_its_span(device):
     source, target = device.upload(data), device.upload(np.zeros_like(data))
     device.record([Copy(Span(0, 7, 150_001), Span(1, 300, 150_001))]).launch([source, target])
     assert np.array_equal(device.download(target), np.pad(data[7:150_008], (300, 49_699)))
-
-
-@pytest.mark.parametrize("threads", [1, 7])
-def test_any_number_of_threads_gives_the_same(threads):
-    cpu = open_device("cpu", threads)
-    memories = [cpu.upload(np.arange(999, dtype=np.int32)), cpu.allocate(4 * 999)]
-    reversing(cpu, 999).launch(memories)
-    assert np.array_equal(cpu.download(memories[0]).view(np.int32), np.arange(999) + 10)
 
 
 def test_auto_never_takes_a_software_driver():

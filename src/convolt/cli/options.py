@@ -29,4 +29,7 @@ Outputs = Annotated[
     list[str] | None,
     typer.Option(metavar="NAME", help="A tensor to give in place of the model's outputs. May be repeated."),
 ]
-Threads = Annotated[int | None, typer.Option(min=1, metavar="N", help="For the CPU. By default, all cores.")]
+Threads = Annotated[
+    int | None,
+    typer.Option(min=1, metavar="N", help="For the CPU. By default, one for each core that the process may use."),
+]

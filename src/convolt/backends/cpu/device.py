@@ -31,7 +31,6 @@ from convolt.lang import Kernel, ir, lanes, parameter
 from convolt.scalar.dtypes import Array, DType
 
 _HEADER = struct.Struct("<Q")  # the bytes of scratch that the kernel needs
-_CLAIMS_PER_THREAD = 16  # enough for threads to finish together, few enough to cost nothing
 _COPY_BYTES = 1 << 16  # for one workgroup
 
 
@@ -69,14 +68,11 @@ class CpuRecording(Recording):
             )
             for dispatch in dispatches
         ]
-        claims = self._team.size * _CLAIMS_PER_THREAD
-        rows = [
-            (kernel.address, words.ctypes.data, dispatch.workgroups, -(-dispatch.workgroups // claims))
+        commands = [
+            (kernel.address, words.ctypes.data, dispatch.workgroups)
             for kernel, words, dispatch in zip(kernels, arguments, dispatches, strict=True)
         ]
-        most = max((dispatch.workgroups for dispatch in dispatches), default=0)
-        scratch_bytes = max((kernel.scratch_bytes for kernel in kernels), default=0)
-        return Table(np.array(rows, np.int64), most, scratch_bytes, (kernels, arguments))
+        return Table(commands, max((kernel.scratch_bytes for kernel in kernels), default=0), (kernels, arguments))
 
 
 class CpuDevice(Device):

@@ -2,7 +2,9 @@
 
 from convolt.backends import llvm
 from convolt.backends.cpu import host
+from convolt.backends.cpu.halves import HalfConverter
 from convolt.lang import ir
+from convolt.scalar.dtypes import DType
 
 _WIDEST_VECTOR = 64
 #: By the lanes of the result: the feature that it needs, and its name.
@@ -66,6 +68,12 @@ class CpuEmitter(llvm.Emitter):
             even, odd = (self.permute(wide, each, "poison", range(first, 2 * count, 2)) for first in range(2))
             products = self.value(f"add {type} {even}, {odd}")
         return self.value(f"add {self.typed(sums)}, {products}")
+
+    def convert(self, x: ir.Result, type: ir.Type) -> str:
+        if DType.F16 not in (x.type.dtype, type.dtype) or host.features().get("f16c", True):
+            return super().convert(x, type)
+        converter = HalfConverter(self, type.lanes)
+        return (converter.narrow if type.dtype is DType.F16 else converter.widen)(self.values[x])
 
     def statement(self, op: ir.Op) -> None:
         if isinstance(op, ir.Prefetch):

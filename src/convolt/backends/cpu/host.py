@@ -1,5 +1,6 @@
 """The processor that Convolt runs on."""
 
+import os
 import platform
 from functools import cache
 
@@ -8,6 +9,7 @@ import psutil
 
 from convolt.backends.device import DeviceInfo, Processor
 from convolt.cores import usable_cores
+from convolt.errors import DeviceError
 
 #: The first of these features that the processor has decides its vector registers.
 _VECTORS = {
@@ -16,14 +18,24 @@ _VECTORS = {
     "sse2": Processor(lanes=4, registers=16),
 }
 _NEON = Processor(lanes=4, registers=32)
+#: For each value of CONVOLT_CPU, how the names of the features that it rules out begin.
+_CEILINGS = {
+    "": (),
+    "avx2": ("avx512", "avx10", "avxvnni", "amx", "evex"),
+    "sse4": ("avx", "amx", "evex", "fma", "f16c", "vaes", "vpclmul", "xop", "sha512", "sm3", "sm4"),
+}
 
 
 @cache
 def features() -> dict[str, bool]:
+    """Those that kernels may use."""
+    if (ceiling := os.environ.get("CONVOLT_CPU", "")) not in _CEILINGS:
+        raise DeviceError(f'CONVOLT_CPU is "{ceiling}", which is not known ("avx2" and "sse4" are)')
     try:
-        return dict(llvm.get_host_cpu_features())
+        found = llvm.get_host_cpu_features()
     except RuntimeError:  # LLVM cannot list them on every system; the processor's name then implies them
         return {}
+    return {name: is_present and not name.startswith(_CEILINGS[ceiling]) for name, is_present in found.items()}
 
 
 def processor() -> Processor:

@@ -1,5 +1,7 @@
 """LLVM IR to machine code for this processor, and machine code into this process."""
 
+import ctypes
+from collections.abc import Mapping
 from typing import Any
 
 import llvmlite.binding as binding
@@ -23,7 +25,10 @@ def compile_object(text: str) -> bytes:
 class Library:
     """An object file that is mapped for as long as this lives."""
 
-    def __init__(self, code: bytes) -> None:
+    def __init__(self, code: bytes, imports: Mapping[str, Any] = {}) -> None:
+        """`imports` are the functions of ctypes that it calls, by name."""
+        for name, function in imports.items():
+            binding.add_symbol(name, ctypes.cast(function, ctypes.c_void_p).value)
         self._engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _target_machine())
         self._engine.add_object_file(binding.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
