@@ -55,9 +55,9 @@ class Devices:
     `checkpoint` is called before each turn, and may raise to give up.
     """
 
-    def __init__(self, names: str | Sequence[str]) -> None:
+    def __init__(self, names: str | Sequence[str], threads: int | None = None) -> None:
         names = names.split(",") if isinstance(names, str) else names
-        self.all = list(dict.fromkeys(open_device(name.strip()) for name in names))
+        self.all = list(dict.fromkeys(open_device(name.strip(), threads) for name in names))
         if not self.all:
             raise InputError('the list of devices is empty; "auto" chooses one')
         turns = [each for n in range(_GPU_TURNS) for each in self.all if n == 0 or not each.shares_host_memory]
