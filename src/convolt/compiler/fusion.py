@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from convolt.graph.core import Graph, Tensor
-from convolt.graph.primitives import Cast, Conv, Gather, Map, MatMul, Reduce, Reindex, Scatter, Store, at
+from convolt.graph.primitives import Cast, Conv, Depthwise, Gather, Map, MatMul, Reduce, Reindex, Scatter, Store, at
 from convolt.scalar.index import Index, Int, Symbol, product
 
 #: The most operations in one load or store, and in a tensor that is computed again for each of its users.
@@ -41,6 +41,14 @@ class Group:
         """The members from the last one that is computed in place, before a rearrangement moves the result."""
         moves = (i for i, each in enumerate(self.members) if i and isinstance(each.op, Reindex))
         return self.members[next(moves, len(self.members)) - 1 :]
+
+    def leads(self, other: "Group") -> bool:
+        """Whether both are products with constant weights, and the other's input is this one's result, in place."""
+        own, theirs = self.members[0], other.members[0]
+        if not all(isinstance(each.op, Conv | MatMul) and each.inputs[1].value is not None for each in (own, theirs)):
+            return False
+        is_alike = isinstance(own.op, Conv) == isinstance(theirs.op, Conv) and not isinstance(own.op, Depthwise)
+        return is_alike and theirs.inputs[0] is self.result and len(self.tail) == 1
 
 
 def fuse(graph: Graph, max_buffers: int) -> list[Group]:

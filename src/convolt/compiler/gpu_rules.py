@@ -7,8 +7,10 @@ from dataclasses import dataclass, replace
 
 from convolt.backends.device import Gpu
 from convolt.compiler.gpu_conv_tilings import ConvTilings
+from convolt.compiler.gpu_pair_tilings import PairTilings
 from convolt.compiler.rules import Arithmetic, Choice, Rules
 from convolt.compiler.vectors import channel_lanes, depthwise_kernel, even_share, reduce_tiling, vector_tile
+from convolt.kernels.conv.gpu_paired import ConvThenDepthwise
 from convolt.kernels.conv.problem import ConvProblem, ConvSpec
 from convolt.kernels.depthwise import DepthwiseConv, SlidingDepthwiseConv
 from convolt.kernels.formula import Sink, Source
@@ -90,11 +92,19 @@ class GpuRules(Rules):
     def conv(self, problem: ConvProblem, arithmetic: Arithmetic) -> list[Choice]:
         return ConvTilings(self.gpu, problem, arithmetic).choices()
 
+    def conv_then_depthwise(
+        self, lead: ConvProblem, follower: ConvProblem, weights: Source, arithmetic: Arithmetic
+    ) -> list[Choice]:
+        return PairTilings(ConvTilings(self.gpu, lead, arithmetic), follower, weights).choices()
+
     def alternatives(
         self, kernel: KernelSpec, arithmetic: Arithmetic | None, sizes: Mapping[str, Int]
     ) -> Iterator[Choice]:
         others: Iterable[KernelSpec] = ()
         match kernel:
+            case ConvThenDepthwise(follower=follower) if arithmetic:
+                lead = ConvTilings(self.gpu, kernel.problem, arithmetic)
+                return PairTilings(lead, follower.problem, follower.weights).alternatives()
             case ConvSpec(problem=problem) if arithmetic:
                 return ConvTilings(self.gpu, problem, arithmetic).alternatives(substitute(problem.pixels, sizes))
             case DepthwiseConv(problem=problem) if (channels := channel_lanes(problem, 4)) > 1:

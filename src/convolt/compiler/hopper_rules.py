@@ -12,6 +12,7 @@ from convolt.compiler.rules import Arithmetic, Choice
 from convolt.kernels.conv.multipliers import VECTOR
 from convolt.kernels.conv.problem import ConvProblem, ConvSpec
 from convolt.kernels.formula import Sink, Source
+from convolt.kernels.hopper.chained_conv import ChainedConv
 from convolt.kernels.hopper.conv import STRIP, TAPS, HopperConv, input_map
 from convolt.kernels.hopper.matmul import Factor, HopperMatMul
 from convolt.kernels.hopper.output import STAGING_BYTES
@@ -21,12 +22,14 @@ from convolt.kernels.hopper.streamed_conv import RUN, StreamedConv, pixel_map
 from convolt.kernels.layout import Blocked, Layout
 from convolt.kernels.spec import KernelSpec
 from convolt.lang.hopper import ROW, ROWS
-from convolt.scalar.index import Int, ceil_div, known, product, round_up, substitute
+from convolt.scalar.index import Int, bounds, ceil_div, known, product, round_up, substitute
 
 _SHARED_BYTES = 228 << 10  # of a multiprocessor
 _RESERVED_BYTES = 2 << 10  # in each workgroup, for the driver and for signals
 _FEWEST_STAGES = 3  # one that is multiplied, one that waits to be released, and one that lands
 _MOST_SUMS = 128 * 256  # on a multiprocessor
+_MOST_CHAINED_SUMS = 128 * 416
+_ELEMENTS_TO_CHAIN = 8 << 20
 _ROWS_TO_PAY_FOR_WEIGHTS = 8  # of a strip, for each multiprocessor
 
 
@@ -40,11 +43,26 @@ class HopperRules(GpuRules):
         tilings = ConvTilings(self.gpu, problem, arithmetic)
         return self._resident(problem, arithmetic) + tilings.choices(self.streamed(tilings.problem, arithmetic))
 
+    def conv_then_conv(self, lead: ConvProblem, follower: ConvProblem, arithmetic: Arithmetic) -> list[Choice]:
+        """It pays where the tensor between them is the wider one, and too large to stay in the cache."""
+        is_wide = 3 * lead.outputs >= 4 * follower.outputs and lead.outputs > ROW
+        if not (is_wide and follower.is_pointwise) or self._resident(lead, arithmetic):
+            return []
+        is_large = lead.pixels * lead.outputs >= _ELEMENTS_TO_CHAIN
+        chained = self.chained(lead, follower, arithmetic)[:1]
+        return [Choice(each.kernel, each.condition & is_large) for each in chained]
+
+    def splits_taps(self, inputs: int, columns: int, pixels: Int, is_half: bool) -> bool:
+        return is_half and inputs > ROW >= columns and bounds(pixels)[1] * inputs >= _ELEMENTS_TO_CHAIN
+
     def alternatives(
         self, kernel: KernelSpec, arithmetic: Arithmetic | None, sizes: Mapping[str, Int]
     ) -> Iterator[Choice]:
+        if isinstance(kernel, ChainedConv) and arithmetic:
+            yield from self.chained(kernel.problem, kernel.follower, arithmetic)
+            return
         yield from super().alternatives(kernel, arithmetic, sizes)
-        if isinstance(kernel, ConvSpec) and arithmetic:
+        if isinstance(kernel, ConvSpec) and len(kernel.problems) == 1 and arithmetic:
             problem = ConvTilings(self.gpu, kernel.problem, arithmetic).problem
             yield from (Choice(each.kernel) for each in self._resident(problem, arithmetic))
             yield from shortlist(
@@ -67,9 +85,9 @@ class HopperRules(GpuRules):
 
     def streamed(self, problem: ConvProblem, arithmetic: Arithmetic, occupancies: Sequence[int] = ()) -> list[Choice]:
         """In every tile. By default, two workgroups share a multiprocessor if they can and need few stages."""
-        unit, right, choices = self.gpu.matrix_unit(arithmetic.factors), problem.windows[2], []
+        unit, choices = self.gpu.matrix_unit(arithmetic.factors), []
         is_short = math.prod(problem.taps) * problem.inputs <= 8 * ROW
-        for shifts in sorted({1, right.size if right.stride == right.dilation == 1 and right.size <= 8 else 1}):
+        for shifts in sorted({1, _most_shifts(problem)}):
             if not (unit and (found := pixel_map(problem, shifts - 1)) and found[0].dtype is unit.factors):
                 return []
             for tile in itertools.product((2 * ROWS, 4 * ROWS), (32, 64, 96, 128, 192, 256)):
@@ -82,6 +100,19 @@ class HopperRules(GpuRules):
                 ]
                 choices += [Choice(StreamedConv(problem, found[0], unit, tiling), found[1]) for tiling in fitting]
         return choices
+
+    def chained(self, lead: ConvProblem, follower: ConvProblem, arithmetic: Arithmetic) -> list[Choice]:
+        """In every tile whose sums fit into registers: those that waste least first, and of those the largest."""
+        unit, shifts = self.gpu.matrix_unit(arithmetic.factors), _most_shifts(lead)
+        if not (unit and (found := pixel_map(lead, shifts - 1))):
+            return []
+        if not found[0].dtype is lead.out.operand.dtype is unit.factors:
+            return []
+        totals, tiles = round_up(follower.outputs, RUN), itertools.product((2 * ROWS, 4 * ROWS), (256, 192, 128, 64))
+        tiles_that_fit = (tile for tile in tiles if tile[0] * (5 * tile[1] // 4 + totals) <= _MOST_CHAINED_SUMS)
+        ranked = sorted(tiles_that_fit, key=lambda tile: (round_up(lead.outputs, tile[1]), -math.prod(tile)))
+        tilings = [tiling for tile in ranked if min((tiling := self._tiling(tile, 1, shifts)).stages) >= _FEWEST_STAGES]
+        return [Choice(ChainedConv(lead, found[0], unit, tiling, follower), found[1]) for tiling in tilings]
 
     def _tiling(self, tile: tuple[int, int], occupancy: int = 1, shifts: int = 1, staging: int = 0) -> StreamTiling:
         rows = (_SHARED_BYTES // occupancy - _RESERVED_BYTES - staging) // (2 * ROW)
@@ -105,3 +136,9 @@ class HopperRules(GpuRules):
             elif 4 * columns >= 3 * round_up(columns, width):
                 choices.append(Choice(kernel, 4 * product(kernel.tiles) >= 3 * self.gpu.multiprocessors))
         return choices
+
+
+def _most_shifts(problem: ConvProblem) -> int:
+    """The taps along a row that can share one copy."""
+    right = problem.windows[2]
+    return right.size if right.stride == right.dilation == 1 and right.size <= 8 else 1

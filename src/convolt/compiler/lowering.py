@@ -1,38 +1,35 @@
-"""Turns a graph into a program: gives each stored tensor a buffer and a layout, and each group its kernels."""
+"""Turns a graph into a program: gives each group its kernels, and each pair of groups those that compute both."""
 
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter, deque
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-
-import numpy as np
+from functools import partial
 
 from convolt.backends.device import Gpu, Limits, Machine
 from convolt.compiler.cpu_rules import CpuRules
 from convolt.compiler.folding import fold_factors
 from convolt.compiler.fusion import Group, fuse
 from convolt.compiler.gpu_rules import GpuRules
+from convolt.compiler.homes import Home, Homes
 from convolt.compiler.hopper_rules import HopperRules
-from convolt.compiler.operands import Home, Operands
-from convolt.compiler.packing import pack_conv_weights, pack_matrices
-from convolt.compiler.program import Launch, Port, Precision, Program, Storage
+from convolt.compiler.layers import Layer, Layers, flops_of, label_of
+from convolt.compiler.operands import Operands
+from convolt.compiler.program import Launch, Port, Precision, Program
 from convolt.compiler.rules import Arithmetic, Choice, Rules
-from convolt.compiler.traits import find_traits, magnitude
+from convolt.compiler.tap_splitting import split_taps
 from convolt.compiler.tuned import Winner, task_of
 from convolt.errors import DeviceError
 from convolt.graph.core import Graph, Tensor
 from convolt.graph.movement import broadcast, transpose
-from convolt.graph.primitives import Conv, Depthwise, MatMul, Reduce, Scatter, Window
-from convolt.kernels.access import contiguous_axis
-from convolt.kernels.conv.matmul_problem import MatMulProblem
-from convolt.kernels.conv.problem import ConvProblem, ConvSpec, Packing
-from convolt.kernels.formula import Sink
-from convolt.kernels.layout import CHANNELS, ROW_MAJOR, Dense, Layout
+from convolt.graph.primitives import Conv, Depthwise, MatMul, Reduce, Scatter
+from convolt.kernels.access import contiguous_axis, reads_on_chip
+from convolt.kernels.conv.problem import ConvSpec, Packing
+from convolt.kernels.formula import Sink, Source
+from convolt.kernels.layout import CHANNELS, ON_CHIP, ROW_MAJOR, Dense, Layout
 from convolt.kernels.reduce import ReduceProblem, Stage
 from convolt.kernels.spec import KernelSpec
-from convolt.scalar.dtypes import LARGEST_HALF, Array, DType
-from convolt.scalar.index import Int, known, product
-
-_SMALL_HALF = 2.0**-13  # twice the least fp16 that has all its digits
+from convolt.scalar.dtypes import DType
+from convolt.scalar.index import Int, product
 
 
 def compile_graph(
@@ -48,8 +45,10 @@ def compile_graph(
 
     Inputs and outputs are row-major unless `layouts` names them. `sums` may allow narrower sums of products.
     """
-    graph = fold_factors(graph) if precision else graph
-    return _Lowering(graph, rules_for(machine), limits, precision, sums, winners).program(layouts)
+    rules = rules_for(machine)
+    if precision:
+        graph = split_taps(fold_factors(graph), partial(rules.splits_taps, is_half=precision == "fp16"))
+    return _Lowering(graph, rules, limits, precision, sums, winners).program(layouts)
 
 
 def rules_for(machine: Machine) -> Rules:
@@ -69,65 +68,114 @@ class _Lowering:
         self._winners: dict[str, list[Choice]] = {}
         for winner in winners:
             self._winners.setdefault(winner.task, []).append(winner.choice)
-        self._graph, self._rules, self._limits, self._precision, self._sums = graph, rules, limits, precision, sums
-        self._traits = find_traits(graph)
-        self._homes: dict[Tensor, Home] = {}
-        self._buffers: list[Storage] = []
+        self._graph, self._rules, self._limits, self._precision = graph, rules, limits, precision
+        self._homes = Homes(graph, rules, precision)
+        self._layers = Layers(self._homes, precision, sums)
+        self._uses = Counter([*graph.outputs.values(), *(x for tensor in graph.tensors for x in tensor.inputs)])
+        self._packed: dict[tuple[Tensor, Packing], Home] = {}
         self._launches: list[Launch] = []
-        self._flag: int | None = None
-        if precision == "fp16" and rules.half_storage is DType.F16:
-            self._flag, self._buffers = 0, [Storage(DType.U32, 1)]
 
     def program(self, layouts: Mapping[str, Layout]) -> Program:
-        graph = self._graph
+        graph, homes = self._graph, self._homes
         inputs, outputs = (
-            {name: self._allocate(tensor, tensor.dtype, layouts.get(name, ROW_MAJOR)) for name, tensor in side.items()}
+            {name: homes.allocate(tensor, tensor.dtype, layouts.get(name, ROW_MAJOR)) for name, tensor in side.items()}
             for side in (graph.inputs, graph.outputs)
         )
-        self._homes = {graph.inputs[name]: home for name, home in inputs.items()}
+        homes.settled |= {graph.inputs[name]: home for name, home in inputs.items()}
         wanted = {graph.outputs[name]: home for name, home in outputs.items()}
-        for group in fuse(graph, self._limits.buffers - (self._flag is not None)):
-            self._homes[group.result] = self._add(group, wanted.get(group.result) or self._temporary(group.result))
+        groups = fuse(graph, self._limits.buffers - (homes.flag is not None))
+        self._add_all(deque((group, wanted.get(group.result) or homes.temporary(group.result)) for group in groups))
         for name, home in outputs.items():
             tensor = graph.outputs[name]
-            if self._homes.get(tensor) != home and 0 not in tensor.shape:  # an input, a constant or a repeat
+            if homes.settled.get(tensor) != home and 0 not in tensor.shape:  # an input, a constant or a repeat
                 self._add_map(Group((tensor,)), home)
 
         used = {buffer for launch in self._launches for buffer in launch.buffers}
-        buffers = tuple(each if i in used else replace(each, value=None) for i, each in enumerate(self._buffers))
-        ports, flag = (_ports(graph.inputs, inputs), _ports(graph.outputs, outputs)), self._flag
+        buffers = tuple(each if i in used else replace(each, value=None) for i, each in enumerate(homes.buffers))
+        ports, flag = (_ports(graph.inputs, inputs), _ports(graph.outputs, outputs)), homes.flag
         launches = tuple(self._launches)
         return Program(self._precision, *ports, graph.requirements, buffers, launches, flag if flag in used else None)
 
-    def _add(self, group: Group, home: Home) -> Home:
+    def _add_all(self, pending: deque[tuple[Group, Home]]) -> None:
+        """Where neighbours have a kernel together at some sizes, they run apart at the others."""
+        while pending:
+            taken = [pending.popleft()]
+            together = self._add_pair(*taken[0], *pending[0]) if pending else 0
+            if together != 0:
+                taken.append(pending.popleft())
+            for group, home in taken:
+                if together != 1:
+                    self._add(group, home, together < 1)
+                self._homes.settled[group.result] = home
+
+    def _add(self, group: Group, home: Home, condition: Int) -> None:
+        """Only products have a `condition`."""
         match group.members[0].op:
-            case Depthwise() as op:
-                self._add_depthwise(group, op, home)
-            case Conv() as op:
-                self._add_conv(group, op, home)
-            case MatMul() as op:
-                self._add_matmul(group, op, home)
+            case Depthwise():
+                operands = Operands(self._homes.find, condition=condition)
+                layer = self._layers.describe(group, home, operands)
+                weights = self._depthwise_weights(layer, operands)
+                choices = self._rules.depthwise(layer.problem, weights, layer.arithmetic.sums)
+                self._launch_each(label_of(layer.anchor), choices, operands, flops_of(layer.anchor))
+            case Conv() | MatMul():
+                if not self._add_unpacked(group, home):
+                    operands = Operands(self._homes.find, reserved=1, condition=condition)
+                    layer = self._layers.describe(group, home, operands)
+                    self._launch_packed([layer], self._rules.conv(layer.problem, layer.arithmetic), operands)
             case Reduce() as op:
                 self._add_reduce(group, op, home)
             case Scatter() as op:
                 self._add_scatter(group.result, op, home)
             case _:
                 self._add_map(group, home)
-        return home
+
+    def _add_pair(self, first: Group, middle: Home, second: Group, home: Home) -> Int:
+        """The kernels, if any, in which one product hands its result to the next. Gives their condition."""
+        if not first.leads(second):
+            return 0
+        is_depthwise, on_chip = isinstance(second.members[0].op, Depthwise), replace(middle, buffer=ON_CHIP)
+        is_kept = self._uses[first.result] > 1
+        operands = Operands(self._homes.find, reserved=2 - is_depthwise)
+        lead = self._layers.describe(first, middle if is_kept else on_chip, operands)
+        self._homes.settled[first.result] = on_chip
+        follower = self._layers.describe(second, home, operands)
+        del self._homes.settled[first.result]
+        problems, choices = (lead.problem, follower.problem), list[Choice]()
+        if is_depthwise and not is_kept:
+            weights = self._depthwise_weights(follower, operands)
+            choices = self._rules.conv_then_depthwise(*problems, weights, lead.arithmetic)
+        elif not is_depthwise and lead.arithmetic.types == follower.arithmetic.types:
+            choices = self._rules.conv_then_conv(*problems, lead.arithmetic)
+        fits = operands.slots <= self._limits.buffers and len(operands.parameters) <= self._limits.parameters
+        fits &= not reads_on_chip(follower.problem.out)  # the follower's epilogue cannot have it too
+        return self._launch_packed([lead, follower], choices, operands) if choices and fits else 0
+
+    def _add_unpacked(self, group: Group, home: Home) -> bool:
+        """A product of two computed matrices, if the machine takes them as they are."""
+        anchor = group.members[0]
+        (a, b), batch = anchor.inputs, anchor.shape[:-2]
+        if not isinstance(anchor.op, MatMul) or b.value is not None:
+            return False
+        operands, by_rows = Operands(self._homes.find), (*range(len(batch)), len(batch) + 1, len(batch))
+        factors = operands.source(a), operands.source(transpose(broadcast(b, (*batch, *b.shape[-2:])), by_rows))
+        sink = self._sink(operands, group, home)
+        if choices := self._rules.unpacked_matmul(*factors, sink, self._layers.arithmetic(anchor)):
+            self._launch_each(label_of(anchor), choices, operands, flops_of(anchor))
+        return bool(choices)
 
     def _add_map(self, group: Group, home: Home, condition: Int = 1, is_watched: bool = False) -> None:
-        operands = Operands(self._find_home)
-        sink = operands.sink(group, home, self._flag if is_watched else self._watch(group.result, home.dtype))
-        self._launch_each("map", self._rules.map(sink), operands, 0, condition)
+        operands = Operands(self._homes.find, condition=condition)
+        sink = operands.sink(group, home, self._homes.flag) if is_watched else self._sink(operands, group, home)
+        self._launch_each("map", self._rules.map(sink), operands, 0)
 
     def _add_scatter(self, tensor: Tensor, op: Scatter, home: Home) -> None:
         self._add_map(Group(tensor.inputs[:1]), home)
-        operands = Operands(self._find_home)
-        sink = operands.scattering_sink(tensor, op, home, self._watch(tensor, home.dtype))
+        operands = Operands(self._homes.find)
+        sink = operands.scattering_sink(tensor, op, home, self._homes.watch(tensor, home.dtype))
         self._launch_each("scatter", self._rules.map(sink), operands, 0)
 
     def _add_reduce(self, group: Group, op: Reduce, home: Home) -> None:
-        operands, anchors, stages = Operands(self._find_home), group.anchors, []
+        operands, anchors, stages = Operands(self._homes.find), group.anchors, []
         for anchor in anchors:
             assert isinstance(anchor.op, Reduce)
             stages.append(Stage(anchor.op.function, anchor.dtype.widened, operands.source(anchor.inputs[0], anchors)))
@@ -135,85 +183,25 @@ class _Lowering:
         label, flops = "reduce " + ", ".join(each.function for each in stages), product(anchors[0].inputs[0].shape)
         self._launch_each(label, self._rules.reduce(problem), operands, flops * len(stages))
 
-    def _add_conv(self, group: Group, op: Conv, home: Home) -> None:
-        anchor = group.members[0]
-        (x, weights), operands = anchor.inputs, Operands(self._find_home, reserved=1)
-        outputs, inputs, *taps = known(weights.shape)
-        arithmetic = self._arithmetic(x, weights, may_transform=weights.value is not None)
-        source = operands.source(x, flag=self._watch(x, arithmetic.factors))
-        sink = self._sink(operands, group, home, arithmetic)
-        problem = ConvProblem(source, sink, _three_windows(op), op.groups, inputs, outputs // op.groups)
-        label = f"conv {'x'.join(map(str, taps))} {inputs * op.groups}>{outputs}"
-        flops = 2 * product(anchor.shape) * inputs * math.prod(taps)
-        self._launch_packed(
-            label, problem, arithmetic, operands, flops, lambda kernel: pack_conv_weights(weights, kernel)
-        )
-
-    def _add_depthwise(self, group: Group, op: Depthwise, home: Home) -> None:
-        anchor = group.members[0]
-        (x, weights), operands = anchor.inputs, Operands(self._find_home)
-        source, sink, taps = operands.source(x), self._sink(operands, group, home), known(weights.shape[2:])
-        stored = self._find_home(weights)
-        if contiguous_axis(sink) == CHANNELS:  # then so should the weights' channels be
-            order = (*range(1, weights.rank), 0)
-            turned = self._store(transpose(weights, order))
-            stored = replace(turned, layout=Dense(order))
-        problem = ConvProblem(source, sink, _three_windows(op), 1, 1, op.multiplier)
-        choices = self._rules.depthwise(
-            problem, operands.stored(weights, stored or self._store(weights)), x.dtype.widened
-        )
-        flops = 2 * product(anchor.shape) * math.prod(taps)
-        self._launch_each(f"depthwise {'x'.join(map(str, taps))}", choices, operands, flops)
-
-    def _add_matmul(self, group: Group, op: MatMul, home: Home) -> None:
-        anchor = group.members[0]
-        (a, b), batch = anchor.inputs, anchor.shape[:-2]
-        (depth, columns), arithmetic = known(b.shape[-2:]), self._arithmetic(a, b, op.sums)
-        label, flops = f"matmul {depth}>{columns}", 2 * product(anchor.shape) * depth
-
-        operands, by_rows = Operands(self._find_home), (*range(len(batch)), len(batch) + 1, len(batch))
-        factors = operands.source(a), operands.source(transpose(broadcast(b, (*batch, depth, columns)), by_rows))
-        sink = self._sink(operands, group, home)
-        if b.value is None and (choices := self._rules.unpacked_matmul(*factors, sink, arithmetic)):
-            self._launch_each(label, choices, operands, flops)
-            return
-
-        operands, is_shared = Operands(self._find_home, reserved=1), product(b.shape[:-2]) == 1
-        source = operands.source(a, flag=self._watch(a, arithmetic.factors))
-        sink = self._sink(operands, group, home, arithmetic)
-        b = b if is_shared else broadcast(b, (*batch, depth, columns))
-        groups = 1 if is_shared else product(sink.shape[:-2])
-        problem = MatMulProblem(source, sink, (Window(), Window(), Window()), groups, depth, columns)
-        self._launch_packed(
-            label, problem, arithmetic, operands, flops, lambda kernel: pack_matrices(b, kernel.packing)
-        )
-
-    def _launch_each(
-        self, label: str, choices: Sequence[Choice], operands: Operands, flops: Int, condition: Int = 1
-    ) -> None:
+    def _launch_each(self, label: str, choices: Sequence[Choice], operands: Operands, flops: Int) -> None:
         for kernel, applies in operands.exclusive(self._with_winners(choices)):
-            self._launch(label, kernel, condition * applies, operands, [], flops)
+            self._launch(label, kernel, applies, operands, [], flops)
 
-    def _launch_packed(
-        self,
-        label: str,
-        problem: ConvProblem,
-        arithmetic: Arithmetic,
-        operands: Operands,
-        flops: Int,
-        pack: Callable[[ConvSpec], Tensor],
-    ) -> None:
-        """Tile classes that want their weights in the same order share them."""
-        classes: dict[Packing, list[tuple[ConvSpec, Int]]] = {}
-        for kernel, applies in operands.exclusive(
-            self._with_winners(self._rules.conv(problem, arithmetic), arithmetic)
-        ):
+    def _launch_packed(self, layers: Sequence[Layer], choices: Sequence[Choice], operands: Operands) -> Int:
+        """Tile classes that want their weights in the same order share them. Gives the condition that any runs."""
+        anchors = [layer.anchor for layer in layers]
+        label, flops = ", ".join(map(label_of, anchors)), sum(map(flops_of, anchors))
+        classes: dict[tuple[Packing, ...], dict[KernelSpec, Int]] = {}
+        for kernel, applies in operands.exclusive(self._with_winners(choices, layers[0].arithmetic)):
             assert isinstance(kernel, ConvSpec)
-            classes.setdefault(kernel.packing, []).append((kernel, applies))
-        for alike in classes.values():
-            weights = self._store(pack(alike[0][0]), sum(applies for _, applies in alike))
-            for kernel, applies in alike:
-                self._launch(label, kernel, applies, operands, [weights.buffer], flops, arithmetic)
+            alike = classes.setdefault(kernel.packings, {})
+            alike[kernel] = alike.get(kernel, 0) + applies
+        for packings, alike in classes.items():
+            weights = [self._pack(*each, sum(alike.values())).buffer for each in zip(layers, packings, strict=False)]
+            for kernel, applies in alike.items():
+                self._launch(label, kernel, applies, operands, weights, flops, layers[0].arithmetic)
+        is_certain = any(choice.condition == 1 for choice in choices)
+        return 1 if is_certain else sum(applies for alike in classes.values() for applies in alike.values())
 
     def _with_winners(self, choices: Sequence[Choice], arithmetic: Arithmetic | None = None) -> list[Choice]:
         return [*(self._winners.get(task_of(choices[0].kernel, arithmetic), ()) if self._winners else ()), *choices]
@@ -233,62 +221,32 @@ class _Lowering:
         buffers = (*reserved, *operands.buffers)
         self._launches.append(Launch(label, kernel, condition, buffers, tuple(operands.parameters), flops, arithmetic))
 
-    def _sink(self, operands: Operands, group: Group, home: Home, arithmetic: Arithmetic | None = None) -> Sink:
-        sums_flag = self._watch(group.members[0], arithmetic.sums) if arithmetic else None
-        return operands.sink(group, home, self._watch(group.result, home.dtype), sums_flag)
+    def _sink(self, operands: Operands, group: Group, home: Home) -> Sink:
+        return operands.sink(group, home, self._homes.watch(group.result, home.dtype))
 
-    def _watch(self, tensor: Tensor, dtype: DType) -> int | None:
-        """The flag for overflow, if it is our choice and not the model's that `tensor` becomes fp16."""
-        return self._flag if dtype is DType.F16 and tensor.dtype is not dtype else None
+    def _pack(self, layer: Layer, packing: Packing, condition: Int) -> Home:
+        """Constant weights serve a layer both alone and in a pair."""
+        if layer.anchor.inputs[1].value is None:
+            return self._store(layer.pack(packing), condition)
+        if (key := (layer.anchor, packing)) not in self._packed:
+            self._packed[key] = self._store(layer.pack(packing))
+        return self._packed[key]
 
-    def _arithmetic(
-        self, x: Tensor, weights: Tensor, sums: DType | None = None, may_transform: bool = False
-    ) -> Arithmetic:
-        factors = x.dtype
-        if self._precision and x.dtype.is_float:
-            factors = DType.F16 if self._precision == "fp16" and _suits_half(weights) else DType.F32
-        elif x.dtype is DType.I32 and max(magnitude(x), magnitude(weights)) < 1 << 15:
-            factors = DType.I16
-        sums = sums or (self._sums if factors is DType.F16 else None) or x.dtype.widened
-        return Arithmetic(factors, sums, may_transform and self._precision is not None)
-
-    def _temporary(self, tensor: Tensor) -> Home:
-        traits, dtype = self._traits[tensor], tensor.dtype
-        if self._precision and dtype.is_float:
-            dtype = self._rules.half_storage if self._precision == "fp16" and traits.is_activation else DType.F32
-        channels = tensor.shape[CHANNELS] if tensor.rank >= 3 and traits.has_channels else None
-        return self._allocate(tensor, dtype, self._rules.layout(channels) if isinstance(channels, int) else ROW_MAJOR)
+    def _depthwise_weights(self, layer: Layer, operands: Operands) -> Source:
+        """If the result's channels lie together, so do theirs."""
+        weights = layer.anchor.inputs[1]
+        if contiguous_axis(layer.problem.out) != CHANNELS:
+            return operands.stored(weights, self._homes.find(weights) or self._store(weights))
+        order = (*range(1, weights.rank), 0)
+        return operands.stored(weights, replace(self._store(transpose(weights, order)), layout=Dense(order)))
 
     def _store(self, weights: Tensor, condition: Int = 1) -> Home:
         """Row-major. Constants are there already, and the others get a kernel."""
-        home = self._find_home(weights)
+        home = self._homes.find(weights)
         if not home or home.layout != ROW_MAJOR:
-            home = self._allocate(weights, weights.dtype, ROW_MAJOR)
+            home = self._homes.allocate(weights, weights.dtype, ROW_MAJOR)
             self._add_map(Group((weights,)), home, condition, is_watched=weights.dtype is DType.F16)
         return home
-
-    def _find_home(self, tensor: Tensor) -> Home | None:
-        if tensor.value is not None and tensor not in self._homes:
-            self._homes[tensor] = self._allocate(tensor, tensor.dtype, ROW_MAJOR, np.ascontiguousarray(tensor.value))
-        return self._homes.get(tensor)
-
-    def _allocate(self, tensor: Tensor, dtype: DType, layout: Layout, value: Array | None = None) -> Home:
-        self._buffers.append(Storage(dtype, layout.elements(tensor.shape), value))
-        return Home(len(self._buffers) - 1, dtype, layout)
-
-
-def _suits_half(weights: Tensor) -> bool:
-    """Whether the largest weight is within fp16's range, and not so small that the others would lose their digits."""
-    if weights.value is None:
-        return True
-    largest = max(weights.value.max(), -weights.value.min())
-    return bool(largest == 0 or _SMALL_HALF <= largest <= LARGEST_HALF)
-
-
-def _three_windows(op: Conv) -> tuple[Window, Window, Window]:
-    """The padding at the far end shows only in the output's size, so kernels need not differ by it."""
-    deep, down, right = (replace(window, after=0) for window in (Window(), Window(), *op.windows)[-3:])
-    return deep, down, right
 
 
 def _ports(tensors: Mapping[str, Tensor], homes: Mapping[str, Home]) -> tuple[Port, ...]:

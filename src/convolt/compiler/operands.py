@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import TypeVar
 
 from convolt.compiler.fusion import Group, is_literal
+from convolt.compiler.homes import Home
 from convolt.compiler.rules import Choice
 from convolt.graph.core import Tensor, open_sizes
 from convolt.graph.primitives import Cast, Count, Gather, Map, Reindex, Scatter, Store, broadcast_index, move, positions
 from convolt.kernels import formula
 from convolt.kernels.formula import Sink, Source
-from convolt.kernels.layout import Layout, Operand
+from convolt.kernels.layout import ON_CHIP, Operand
 from convolt.kernels.spec import KernelSpec
 from convolt.lang import parameter, parameter_values
 from convolt.scalar.dtypes import LARGEST_HALF, DType
@@ -20,26 +20,21 @@ from convolt.scalar.index import Index, Int, Shape, alignment, inside, product, 
 Item = TypeVar("Item")
 
 
-@dataclass(frozen=True)
-class Home:
-    """Where and how a tensor is stored."""
-
-    buffer: int
-    dtype: DType
-    layout: Layout
-
-
 class Operands:
     """Buffers and parameters are numbered in order of first use, so layers that are alike get equal descriptions."""
 
-    def __init__(self, find_home: Callable[[Tensor], Home | None], reserved: int = 0) -> None:
-        """`find_home` gives None for a tensor that is computed in place. The first `reserved` slots are not used."""
+    def __init__(self, find_home: Callable[[Tensor], Home | None], reserved: int = 0, condition: Int = 1) -> None:
+        """The first `reserved` slots are left for packed weights. The kernel runs only if the `condition` holds."""
         self.buffers: list[int] = []
         self.parameters: list[Int] = []
-        self._find_home, self._reserved = find_home, reserved
+        self._find_home, self._reserved, self._condition = find_home, reserved, condition
         self._anchors: Sequence[Tensor] = ()
         self._steps: dict[formula.Step, int] = {}
         self._known: dict[tuple[Tensor, Shape, Int], int] = {}
+
+    @property
+    def slots(self) -> int:
+        return self._reserved + len(self.buffers)
 
     def source(self, tensor: Tensor, anchors: Sequence[Tensor] = (), flag: int | None = None) -> Source:
         """The kernel gives the `anchors` itself. With the buffer `flag`, what overflows fp16 is reported there."""
@@ -52,7 +47,7 @@ class Operands:
 
     def exclusive(self, choices: Sequence[Choice]) -> Iterator[tuple[KernelSpec, Int]]:
         """Each kernel that may be chosen, with the condition on the network's open sizes under which it is."""
-        is_undecided, values = product(()), parameter_values(self.parameters)
+        is_undecided, values = self._condition, parameter_values(self.parameters)
         for choice in choices:
             holds = substitute(choice.condition, values)
             applies, is_undecided = is_undecided & holds, is_undecided & (holds < 1)
@@ -182,7 +177,7 @@ class Operands:
         return False
 
     def _operand(self, tensor: Tensor, home: Home) -> Operand:
-        slot = self._reserved + _number(self.buffers, home.buffer)
+        slot = ON_CHIP if home.buffer == ON_CHIP else self._reserved + _number(self.buffers, home.buffer)
         return Operand(slot, home.dtype, self._shape(tensor.shape), home.layout)
 
     def _shape(self, shape: Shape) -> Shape:

@@ -9,23 +9,20 @@ from convolt.graph.build import cast, constant
 from convolt.graph.core import Tensor
 from convolt.graph.movement import reindex
 from convolt.graph.primitives import Reindex, move, positions
-from convolt.kernels.conv.problem import ConvSpec, Packing
+from convolt.kernels.conv.problem import ConvProblem, Packing
 from convolt.kernels.conv.winograd import transform_weights
 from convolt.scalar.index import Int, Shape
 
 
-def pack_conv_weights(weights: Tensor, kernel: ConvSpec) -> Tensor:
-    problem = kernel.problem
-    if transforms := kernel.packing.transforms:
+def pack_conv_weights(weights: Tensor, problem: ConvProblem, packing: Packing) -> Tensor:
+    if transforms := packing.transforms:
         assert weights.value is not None
         weights = constant(transform_weights(weights.value, *transforms))
 
     def source(group: Shape, output: Int, channel: Int, *taps: Int) -> Shape:
         return (group[0] * problem.outputs + output, channel, *taps[5 - weights.rank :])
 
-    return _pack(
-        weights, kernel.packing, (weights.shape[0] // problem.outputs,), (problem.outputs, problem.inputs), source
-    )
+    return _pack(weights, packing, (weights.shape[0] // problem.outputs,), (problem.outputs, problem.inputs), source)
 
 
 def pack_matrices(b: Tensor, packing: Packing) -> Tensor:

@@ -29,6 +29,10 @@ class Arithmetic:
     sums: DType
     may_transform: bool  # whether Winograd's algorithm is allowed
 
+    @property
+    def types(self) -> tuple[DType, DType]:
+        return self.factors, self.sums
+
 
 class Rules(ABC):
     #: The type in which floats are kept between kernels, in fp16 precision.
@@ -49,6 +53,20 @@ class Rules(ABC):
 
     @abstractmethod
     def depthwise(self, problem: ConvProblem, weights: Source, sums: DType) -> list[Choice]: ...
+
+    def conv_then_depthwise(
+        self, lead: ConvProblem, follower: ConvProblem, weights: Source, arithmetic: Arithmetic
+    ) -> list[Choice]:
+        """For both layers in one kernel. At sizes for which no choice holds, they run apart."""
+        return []
+
+    def conv_then_conv(self, lead: ConvProblem, follower: ConvProblem, arithmetic: Arithmetic) -> list[Choice]:
+        """Likewise. The lead's result must also be stored, unless it is `ON_CHIP`."""
+        return []
+
+    def splits_taps(self, inputs: int, columns: int, pixels: Int, is_half: bool) -> bool:
+        """Whether a layer with few outputs is faster as a pointwise one with that many `columns`, and a sum."""
+        return False
 
     def unpacked_matmul(self, a: Source, b: Source, out: Sink, arithmetic: Arithmetic) -> list[Choice]:
         """For `a @ b.T` with `b` as it is. With no choices, it is packed and the product runs as a convolution."""

@@ -23,7 +23,6 @@ class Winner:
 
 def task_of(kernel: KernelSpec, arithmetic: Arithmetic | None) -> str:
     """A name that all kernels share which compute the same from the same buffers, whatever their tiles."""
-    problem = getattr(kernel, "problem", kernel)
-    if isinstance(problem, MatMulProblem):
-        problem = replace(problem, width=1)
-    return hashlib.sha256(repr((problem, getattr(kernel, "weights", None), arithmetic)).encode()).hexdigest()
+    problems = getattr(kernel, "problems", None) or [getattr(kernel, "problem", kernel)]
+    plain = [replace(each, width=1) if isinstance(each, MatMulProblem) else each for each in problems]
+    return hashlib.sha256(repr((plain, getattr(kernel, "weights", None), arithmetic)).encode()).hexdigest()

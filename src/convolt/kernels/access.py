@@ -21,7 +21,7 @@ from convolt.kernels.formula import (
     Source,
     Watch,
 )
-from convolt.kernels.layout import Blocked, Operand, is_image
+from convolt.kernels.layout import ON_CHIP, Blocked, Operand, is_image
 from convolt.lang import Kernel, Value, lane_count, lanes, select
 from convolt.scalar.dtypes import DType
 from convolt.scalar.functions import FUNCTIONS
@@ -53,16 +53,31 @@ class Output:
 
     def store(self, index: Sequence[Int], *given: Value, where: Int = 1) -> None:
         """Run the epilogue on `given` and write it at `index`. Elements outside, or that fail `where`, are dropped."""
-        sink, operand = self._sink, self._sink.operand
         element = _Element(self._k, self.shape, index, where)
-        is_kept = element.move([sink.where])[0] & element.guard(operand, sink.index, every_axis=True)
-        if is_kept != 0:
-            result = element.evaluate(sink.formula, given)
-            operand.open(self._k).store(operand.offset(element.move(sink.index)), result, is_kept)
+        if (is_kept := self._is_kept(element)) != 0:
+            self._write(element, element.evaluate(self._sink.formula, given), is_kept)
+
+    def pass_on(self, index: Sequence[Int], value: Value, where: Int = 1) -> Value:
+        """Store, unless the result is `ON_CHIP`, and give it as the next layer would load it: zero outside."""
+        k, operand, element = self._k, self._sink.operand, _Element(self._k, self.shape, index, where)
+        result = element.evaluate(self._sink.formula, [value]).broadcast(lane_count(*index))
+        if operand.slot != ON_CHIP:
+            self._write(element, result, self._is_kept(element))
+        if (is_inside := k.simplify(inside(index, self.shape))) != 1:
+            result = select(k.truth(is_inside), result, 0)
+        return result.astype(operand.dtype)
 
     def finish(self, index: Sequence[Int], value: Value) -> Value:
         """Only the epilogue, for a schedule that writes the result by other means."""
         return _Element(self._k, self.shape, index, 1).evaluate(self._sink.formula, [value])
+
+    def _is_kept(self, element: "_Element") -> Int:
+        sink = self._sink
+        return element.move([sink.where])[0] & element.guard(sink.operand, sink.index, every_axis=True)
+
+    def _write(self, element: "_Element", result: Value, where: Int) -> None:
+        operand = self._sink.operand
+        operand.open(self._k).store(operand.offset(element.move(self._sink.index)), result, where)
 
 
 class _Element:
@@ -167,3 +182,7 @@ def plain_strides(tensor: Source | Sink) -> tuple[Operand, Shape] | None:
     strides = tuple(move([offset], [int(i == axis) for i in range(len(here))])[0] for axis in range(len(here)))
     is_linear = offset == sum(i * stride for i, stride in zip(here, strides, strict=True))
     return (access.operand, strides) if is_linear else None
+
+
+def reads_on_chip(sink: Sink) -> bool:
+    return any(isinstance(step, Read) and step.operand.slot == ON_CHIP for step in sink.formula)

@@ -41,12 +41,12 @@ class DepthwiseConv(KernelSpec):
     def run(self, k: Kernel) -> None:
         _, columns, channels = self.tile
         for item, first, *place in self.traversal.corners(k, self.problem.out):
-            strip = _Strip(k, self, item, first + lanes(channels), left=place[-1])
+            strip = Strip(k, self, Picture(k, self.problem, item, 0), first + lanes(channels), left=place[-1])
             # A GPU's threads would diverge here, and its masked loads cost next to nothing.
             for _ in k.cases(strip.is_inner if k.threads == 1 and channels == 1 < columns else 1):
                 self.compute(k, strip, *(0, 0, *place)[-3:-1])
 
-    def compute(self, k: Kernel, strip: "_Strip", plane: Int, top: Int) -> None:
+    def compute(self, k: Kernel, strip: "Strip", plane: Int, top: Int) -> None:
         (deep, down, _), sums = self.walks, [strip.zeros() for _ in range(self.tile[0])]
         for passes in k.loops(*(walk.passes for walk in self.walks)):
             weights = strip.load_weights(passes)
@@ -84,7 +84,7 @@ class SlidingDepthwiseConv(DepthwiseConv):
     for each output row: add the next input rows to the sums that are open, store the oldest, and open a new one
     """
 
-    def compute(self, k: Kernel, strip: "_Strip", plane: Int, top: Int) -> None:
+    def compute(self, k: Kernel, strip: "Strip", plane: Int, top: Int) -> None:
         window = self.problem.windows[1]
         weights, sums = (
             strip.load_weights((0, 0, 0)),
@@ -111,12 +111,12 @@ class SlidingDepthwiseConv(DepthwiseConv):
                     total.value = other.value
 
 
-class _Strip:
+class Strip:
     """The columns and the channels of one thread. A row of sums is one vector along it, or one for each column."""
 
-    def __init__(self, k: Kernel, conv: DepthwiseConv, item: Int, channel: Int, left: Int) -> None:
+    def __init__(self, k: Kernel, conv: DepthwiseConv, picture: Picture, channel: Int, left: Int) -> None:
         self._k, self._conv, self._channel, self._left = k, conv, channel, left
-        self._picture, self._right = Picture(k, conv.problem, item, 0), conv.walks[2]
+        self._picture, self._right = picture, conv.walks[2]
         _, self._columns, self._channels = conv.tile
         self._span = 1 if self._channels > 1 else self._columns  # the columns in one vector
 

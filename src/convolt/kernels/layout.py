@@ -11,6 +11,8 @@ from convolt.scalar.dtypes import DType
 from convolt.scalar.index import Int, Shape, bounds, ceil_div, product, ravel, round_up
 
 CHANNELS = 1
+#: The slot of a tensor that one layer of a kernel hands to the next, and that is never in a buffer.
+ON_CHIP = -1
 _SMALL_BYTES = 256 << 10  # of biases and the like, whose first touch would otherwise wait for main memory
 
 

@@ -13,7 +13,7 @@ from convolt.compiler.packing import pack_conv_weights
 from convolt.compiler.tuned import Winner, task_of
 from convolt.graph.build import constant
 from convolt.graph.primitives import at, positions
-from convolt.kernels.conv.problem import WEIGHTS_SLOT, ConvSpec
+from convolt.kernels.conv.problem import ConvSpec, Packing
 from convolt.kernels.depthwise import DepthwiseConv
 from convolt.kernels.reduce import ReduceKernel
 from convolt.kernels.spec import KernelSpec
@@ -90,7 +90,8 @@ class _Bench:
         )
         self._random, first = np.random.default_rng(0), kernels[0]
         assert isinstance(first, ConvSpec | DepthwiseConv | ReduceKernel)
-        self._out, self._memories = first.problem.out.operand, []
+        last = first.problems[-1] if isinstance(first, ConvSpec) else first.problem
+        self._out, self._memories = last.out.operand, []
         for buffer, size in zip(sized.launch.buffers, nbytes, strict=True):
             storage = engine.program.buffers[buffer]
             value = self._noise(size // storage.dtype.size, storage.dtype) if storage.value is None else storage.value
@@ -133,7 +134,7 @@ class _Bench:
         """The seconds of one launch. The first of two rounds pays for the recording."""
         memories = list(self._memories)
         if isinstance(kernel, ConvSpec):
-            memories[WEIGHTS_SLOT] = self._weights[kernel.packing]
+            memories[: len(kernel.packings)] = [self._weights[each] for each in enumerate(kernel.packings)]
         spans = tuple(Span(slot, 0, memory.nbytes) for slot, memory in enumerate(memories))
         workgroups = substitute(product(kernel.grid), self._sizes)
         recording = self._device.record(
@@ -145,17 +146,19 @@ class _Bench:
             self._device.wait()
         return (time.perf_counter() - start) / repeats
 
-    def _pack(self, kernels: Sequence[KernelSpec]) -> dict[object, Memory]:
-        by_packing = {kernel.packing: kernel for kernel in kernels if isinstance(kernel, ConvSpec)}
-        if not by_packing:
-            return {}
-        packing, problem = next((packing, kernel.problem) for packing, kernel in by_packing.items())
-        shape = (substitute(problem.groups, self._sizes) * problem.outputs, problem.inputs, *problem.taps)
-        weights = self._noise(int(product(shape)), packing.dtype.widened).reshape(shape)
-        if packing.dtype.is_float:
-            weights /= np.sqrt(weights[0].size)
-        packed = {packing: pack_conv_weights(constant(weights), kernel).value for packing, kernel in by_packing.items()}
-        return {packing: self._device.upload(np.ascontiguousarray(value)) for packing, value in packed.items()}
+    def _pack(self, kernels: Sequence[KernelSpec]) -> dict[tuple[int, Packing], Memory]:
+        """By slot and order. All orders of one slot hold the same weights."""
+        convolutions, packed = [kernel for kernel in kernels if isinstance(kernel, ConvSpec)], {}
+        for slot, packings in enumerate(zip(*(kernel.packings for kernel in convolutions), strict=True)):
+            problem = convolutions[0].problems[slot]
+            shape = (substitute(problem.groups, self._sizes) * problem.outputs, problem.inputs, *problem.taps)
+            weights = self._noise(int(product(shape)), packings[0].dtype.widened).reshape(shape)
+            if packings[0].dtype.is_float:
+                weights /= np.sqrt(weights[0].size)
+            for packing in set(packings):
+                value = pack_conv_weights(constant(weights), problem, packing).value
+                packed[slot, packing] = self._device.upload(np.ascontiguousarray(value))
+        return packed
 
     def _noise(self, count: int, dtype: DType) -> Array:
         size = min(count, _RANDOM_ELEMENTS)

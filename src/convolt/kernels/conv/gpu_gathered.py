@@ -13,9 +13,9 @@ latency; where the windows of a large picture overlap, staging the halo is faste
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache, cached_property, partial, reduce
+from functools import cache, cached_property, reduce
 from operator import add
 
 from convolt.graph.primitives import positions
@@ -53,13 +53,20 @@ class GatheredConv(ConvSpec):
     tiling: GatheredTiling
 
     def run(self, k: Kernel) -> None:
-        tiling, (group, *tile) = self.tiling, k.workgroup(self.grid)
+        (pixels, channels), (group, *tile) = self.tiling.tile, k.workgroup(self.grid)
         k.preview(WEIGHTS_SLOT, self.weights_bytes)
-        team = _Team(k, self, group, *tile)
-        for turn in k.loop(ceil_div(self.gathers, tiling.teams[2] * tiling.ahead)):
+        pixel_at = cache(lambda pixel: Pixel.numbered(k, self.problem, group, tile[0] * pixels + pixel))
+        for pixel, channel, sums in self.compute(k, pixel_at, tile[1], group):
+            pixel_at(pixel).store(tile[1] * channels + channel, sums)
+
+    def compute(
+        self, k: Kernel, pixel_at: Callable[[Int], Pixel], channel_tile: Int, group: Int = 0
+    ) -> Iterator[tuple[Int, Int, Value]]:
+        """This thread's share of one tile's sums as (pixel, first channel, vector), counted from the tile's corner."""
+        team, parts = _Team(k, self, pixel_at, channel_tile, group), self.tiling.teams[2]
+        for turn in k.loop(ceil_div(self.gathers, parts * self.tiling.ahead)):
             team.accumulate(turn)
-        for pixel, channel, sums in team.results() if tiling.teams[2] == 1 else self.add_parts(k, team):
-            team.pixel(pixel).store(tile[1] * tiling.tile[1] + channel, sums)
+        return team.results() if parts == 1 else self.add_parts(k, team)
 
     def add_parts(self, k: Kernel, team: "_Team") -> Iterator[tuple[Int, Int, Value]]:
         """The tile's sums, shared out between all threads."""
@@ -121,17 +128,17 @@ class GatheredConv(ConvSpec):
 class _Team:
     """The threads that compute one part of the sum for one part of a tile, and their sums."""
 
-    def __init__(self, k: Kernel, conv: GatheredConv, group: Int, pixel_tile: Int, channel_tile: Int) -> None:
+    def __init__(
+        self, k: Kernel, conv: GatheredConv, pixel_at: Callable[[Int], Pixel], channel_tile: Int, group: Int
+    ) -> None:
         self._k, self._conv, self._multiplier, self._group = k, conv, conv.tiling.multiplier, group
         tiling, (pixels, _, channels), (rows, columns) = conv.tiling, self._multiplier.shape, conv.tiling.products
         down, along, self.part = unravel(k.thread // self._multiplier.threads, tiling.teams)
         self._tops = [(down * rows + row) * pixels for row in range(rows)]
         self._lefts = [(along * columns + column) * channels for column in range(columns)]
         self._slices = [(channel_tile * tiling.tile[1] + left) // channels for left in self._lefts]
-        at = partial(Pixel, k, conv.problem, group)
-        self.pixel = cache(lambda pixel: at(pixel_tile * tiling.tile[0] + pixel))
         self._places = [
-            [(self.pixel(top + pixel), term) for pixel, term in self._multiplier.gather_places(k)] for top in self._tops
+            [(pixel_at(top + pixel), term) for pixel, term in self._multiplier.gather_places(k)] for top in self._tops
         ]
         self._sums = [[k.variable(zero) for zero in self._multiplier.zeros(k)] for _ in range(rows * columns)]
 
@@ -148,7 +155,6 @@ class _Team:
                         total.value = value
 
     def results(self) -> Iterator[tuple[Int, Int, Value]]:
-        """This thread's sums as (pixel, first channel, vector), counted from the tile's corner."""
         for (top, left), sums in zip(itertools.product(self._tops, self._lefts), self._sums, strict=True):
             for pixel, channel, vector in self._multiplier.results(self._k, [total.value for total in sums]):
                 yield top + pixel, left + channel, vector

@@ -52,6 +52,13 @@ class ConvProblem:
         return len(self.out.shape) == 4 and all((w.size, w.stride, w.dilation) == (3, 1, 1) for w in self.windows[1:])
 
     @property
+    def is_pointwise(self) -> bool:
+        """Whether it is one matrix, times each pixel of the input."""
+        axes = (axis for axis in range(len(self.x.shape)) if axis != self.channel_axis)
+        is_unpadded = all(self.x.shape[axis] == self.out.shape[axis] for axis in axes)
+        return self.groups == 1 and set(self.windows) == {Window()} and is_unpadded
+
+    @property
     def channel_axis(self) -> int:
         return CHANNELS
 
@@ -69,6 +76,16 @@ class ConvSpec(KernelSpec):
     @property
     @abstractmethod
     def packing(self) -> Packing: ...
+
+    @property
+    def problems(self) -> tuple[ConvProblem, ...]:
+        """Of the layers that it computes, in order."""
+        return (self.problem,)
+
+    @property
+    def packings(self) -> tuple[Packing, ...]:
+        """Of the first buffers, each for one of the `problems`."""
+        return (self.packing,)
 
     @property
     def weights_bytes(self) -> Int:
@@ -91,17 +108,21 @@ class Picture:
     """The input and the output of one group of one batch item, by (channel, depth, row, column)."""
 
     def __init__(self, k: Kernel, problem: ConvProblem, item: Int, group: Int) -> None:
-        self._problem, self._item, self._group = problem, item, group
+        self.problem, self.item, self._group = problem, item, group
         self._x, self._out = Input(k, problem.x), Output(k, problem.out)
 
     def load(self, channel: Int, *pixel: Int, where: Int = 1) -> Value:
         """Zero outside the picture, past the group's channels, and where the condition fails."""
-        index, is_own = self._index(channel, self._problem.inputs, pixel)
+        index, is_own = self._index(channel, self.problem.inputs, pixel)
         return self._x.load(*index, where=where & is_own)
 
     def store(self, channel: Int, *pixel: Int, value: Value, where: Int = 1) -> None:
-        index, is_own = self._index(channel, self._problem.outputs, pixel)
+        index, is_own = self._index(channel, self.problem.outputs, pixel)
         self._out.store(index, value, where=where & is_own)
+
+    def pass_on(self, channel: Int, *pixel: Int, value: Value, where: Int = 1) -> Value:
+        index, is_own = self._index(channel, self.problem.outputs, pixel)
+        return self._out.pass_on(index, value, where & is_own)
 
     def has_input(self, *pixel: Int) -> Int:
         return self._has(pixel, self._x.shape)
@@ -114,27 +135,34 @@ class Picture:
         return is_own & inside(index, shape)
 
     def _index(self, channel: Int, per_group: int, pixel: Shape) -> tuple[Shape, Int]:
-        return self._problem.index(self._item, self._group, channel, per_group, pixel)
+        return self.problem.index(self.item, self._group, channel, per_group, pixel)
 
 
+@dataclass(frozen=True)
 class Pixel:
-    """One output pixel, by its number in the whole batch. Past the last, it loads as the last and stores nothing.
+    """One output pixel of a picture. If it does not exist, it stores nothing."""
 
-    Each row may be numbered as if it had `spare` more pixels, which store nothing either.
-    """
+    picture: Picture
+    place: Shape
+    exists: Int = 1
 
-    def __init__(self, k: Kernel, problem: ConvProblem, group: Int, number: Int, spare: int = 0) -> None:
+    @staticmethod
+    def numbered(k: Kernel, problem: ConvProblem, group: Int, number: Int, spare: int = 0) -> Pixel:
+        """Through the whole batch, as if each row had `spare` more. Past the last, it loads as the last."""
         shape = (problem.batch, *problem.size[:2], problem.size[2] + spare)
-        self._windows, self._exists = problem.windows, number < product(shape)
-        self.item, *self.place = k.unravel(minimum(number, product(shape) - 1), shape)
-        self._picture = Picture(k, problem, self.item, group)
+        item, *place = k.unravel(minimum(number, product(shape) - 1), shape)
+        return Pixel(Picture(k, problem, item, group), tuple(place), number < product(shape))
 
     def load(self, channel: Int, taps: Shape, where: Int) -> Value:
-        return self._picture.load(channel, *map(Window.source, self._windows, self.place, taps), where=where)
+        source = map(Window.source, self.picture.problem.windows, self.place, taps)
+        return self.picture.load(channel, *source, where=where)
 
     def store(self, channel: Int, value: Value) -> None:
         """From `channel` on."""
-        self._picture.store(channel + lanes(len(value)), *self.place, value=value, where=self._exists)
+        self.picture.store(channel + lanes(len(value)), *self.place, value=value, where=self.exists)
+
+    def pass_on(self, channel: Int, value: Value) -> Value:
+        return self.picture.pass_on(channel + lanes(len(value)), *self.place, value=value, where=self.exists)
 
 
 @dataclass(frozen=True)

@@ -63,11 +63,21 @@ class StreamSpec(KernelSpec):
 
 
 class Pipeline:
-    """`turned` says of each factor whether its rows, and not the sum, are contiguous in the slabs."""
+    """`turned` says of each factor whether its rows, and not the sum, are contiguous in the slabs.
+
+    In each turn, `extras` more slabs of b follow those of the product, for the consumers to use as they will.
+    """
 
     def __init__(
-        self, k: Kernel, tiling: StreamTiling, dtype: DType, slabs: Int, turned: tuple[bool, bool] = (False, False)
+        self,
+        k: Kernel,
+        tiling: StreamTiling,
+        dtype: DType,
+        slabs: Int,
+        turned: tuple[bool, bool] = (False, False),
+        extras: int = 0,
     ) -> None:
+        self._extras = extras
         self._k, self._tiling, self._slabs, self._turned, k.occupancy = k, tiling, slabs, turned, tiling.occupancy
         readers, rings = CONSUMERS * WARPGROUP // WARP, zip(tiling.slab_rows, tiling.stages, strict=True)
         self._a, self._b = (Ring(k, dtype, rows * ROW, stages, 1, readers) for rows, stages in rings)
@@ -90,18 +100,21 @@ class Pipeline:
             yield turn, k.unravel(turn * step + workgroup, tiles)
 
     def fill(self, turn: Int, slab: Int, a: Boxes, *b: Boxes) -> None:
-        self._a.fill(number := turn * self._slabs + slab, a)
+        self._a.fill(turn * self._slabs + slab, a)
         for shift, boxes in enumerate(b):
-            self._b.fill(number * len(b) + shift, boxes)
+            self._b.fill(self._b_number(turn, slab, shift), boxes)
+
+    def fill_extra(self, turn: Int, extra: int, boxes: Boxes) -> None:
+        self._b.fill(self._b_number(turn, self._slabs, extra), boxes)
 
     def multiply(self, turn: Int) -> list[Value]:
         """The sums from each of `tops` on. One group of products is always in flight, so a slab is released late."""
-        k, shifts, first = self._k, self._tiling.shifts, turn * self._slabs
+        k, first = self._k, turn * self._slabs
         sums = [Sums(k, self._tiling.tile[1]) for _ in self.tops]
         for slab in k.loop(self._slabs):
             self._a.acquire(first + slab)
-            for shift in range(shifts):
-                self._b.acquire(number := (first + slab) * shifts + shift)
+            for shift in range(self._tiling.shifts):
+                self._b.acquire(number := self._b_number(turn, slab, shift))
                 with sums[0].group():
                     for step in range(ROW // DEPTH):
                         b = _part(self._b, number, 0, step, self._turned[1])
@@ -109,8 +122,27 @@ class Pipeline:
                             a = _part(self._a, first + slab, top + shift, step, self._turned[0])
                             each.add_product(a, b, is_first=(slab < 1) & (shift == step == 0))
                 self._retire(sums, 1, first + slab if shift == 0 else None, number, where=slab + shift > 0)
-        self._retire(sums, 0, first + self._slabs, (first + self._slabs) * shifts)
+        self._retire(sums, 0, first + self._slabs, self._b_number(turn, self._slabs, 0))
         return [each.value for each in sums]
+
+    def multiply_extras(
+        self, turn: Int, factors: Sequence[Sequence[Value]], sums: Sequence[Sequence[Sums]], is_first: Int
+    ) -> None:
+        """Add `factors[top] @ b.T` to `sums[extra][top]`. An extra is squares that follow each other along the sum."""
+        for extra, own in enumerate(sums):
+            self._b.acquire(number := self._b_number(turn, self._slabs, extra))
+            with own[0].group():
+                for step, fragments in enumerate(zip(*factors, strict=True)):
+                    square, within = divmod(step, ROW // DEPTH)
+                    b = _part(self._b, number, square * ROW, within, False)
+                    for a, each in zip(fragments, own, strict=True):
+                        each.add_product(a, b, is_first & (step == 0))
+            if extra:
+                self._retire(sums[extra - 1], 1, None, number)
+        self._retire(sums[-1], 0, None, number + 1)
+
+    def _b_number(self, turn: Int, slab: Int, shift: int) -> Int:
+        return turn * self._extras + (turn * self._slabs + slab) * self._tiling.shifts + shift
 
     def _retire(self, sums: Sequence[Sums], pending: int, a: Int | None, b: Int, where: Int = 1) -> None:
         """Wait for all but the `pending` groups, and release the slabs that come before `a` and `b`."""

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from convolt.graph.primitives import Window, positions
@@ -24,7 +25,7 @@ from convolt.scalar.index import Int, Shape, ceil_div, equal, product, round_up
 
 #: The output channels in which each thread has one vector for each of its pixels. A tile is a multiple of it.
 RUN = 32
-_DEALING = Dealing(sums_layout(RUN), 1)
+DEALING = Dealing(sums_layout(RUN), 1)
 _MAX_REACH, _MAX_STRIDE = 127, 8  # of a 2-D `PatchMap`
 
 
@@ -71,29 +72,25 @@ class StreamedConv(ConvSpec, StreamSpec):
                     self.fetch(k, pipeline, turn, pixel, channel)
                 else:
                     for top, sums in zip(pipeline.tops, pipeline.multiply(turn), strict=True):
-                        self.store(k, sums, pixel + top, channel)
+                        store_sums(k, sums, self.pixels_from(k, self.problem, pixel + top), channel)
 
     def fetch(self, k: Kernel, pipeline: Pipeline, turn: Int, pixel: Int, channel: Int) -> None:
         """The weights of a last tile that overhangs run on into the next slab's, and their sums are dropped."""
         (pixels, channels), (_, down, right), shifts = self.tiling.slab_rows, self.problem.windows, self.tiling.shifts
         a, slabs, rows = replace(self.map, box=(ROW, pixels)), math.prod(self.slabs), self._packed_rows
         b = TensorMap(WEIGHTS_SLOT, a.dtype, (ROW, slabs * shifts * rows), (ROW,), (ROW, channels), True)
-        first = Pixel(k, self.problem, 0, pixel, shifts - 1)
-        corner = right.source(first.place[2], 0), down.source(first.place[1], 0), first.item
+        first = Pixel.numbered(k, self.problem, 0, pixel, shifts - 1)
+        corner = right.source(first.place[2], 0), down.source(first.place[1], 0), first.picture.item
         for slab in k.loop(slabs):
             y, chunk, x = k.unravel(slab, self.slabs)
             place = (*corner, x * right.dilation, y * down.dilation) if isinstance(a, PatchMap) else (pixel,)
             weights = ([(b, (0, (slab * shifts + shift) * rows + channel))] for shift in range(shifts))
             pipeline.fill(turn, slab, [(a, (chunk * ROW, *place))], *weights)
 
-    def store(self, k: Kernel, sums: Value, first_pixel: Int, first_channel: Int) -> None:
-        thread, held = k.thread % WARPGROUP, _DEALING.layout.elements
-        pixels = {
-            row: Pixel(k, self.problem, 0, first_pixel + row, self.tiling.shifts - 1)
-            for row, _ in _DEALING.places(thread)
-        }
-        for row, channel, vector in _DEALING.collect(thread, [sums[i : i + held] for i in range(0, len(sums), held)]):
-            pixels[row].store(first_channel + channel, vector)
+    def pixels_from(self, k: Kernel, problem: ConvProblem, first: Int) -> dict[Int, Pixel]:
+        """This thread's pixels in the product that starts at pixel `first`, by their row in it."""
+        rows = (row for row, _ in DEALING.places(k.thread % WARPGROUP))
+        return {row: Pixel.numbered(k, problem, 0, first + row, self.tiling.shifts - 1) for row in rows}
 
     @property
     def slabs(self) -> tuple[int, ...]:
@@ -111,8 +108,19 @@ class StreamedConv(ConvSpec, StreamSpec):
     def packing(self) -> Packing:
         shape = (*self.slabs[:2], self.problem.taps[2], self._packed_rows // RUN, RUN, ROW)
         y, chunk, x, run, row, channel = positions(shape)
-        return Packing(self.map.dtype, shape, (_DEALING.channel(run, row), chunk * ROW + channel, 0, y, x))
+        return Packing(self.map.dtype, shape, (DEALING.channel(run, row), chunk * ROW + channel, 0, y, x))
 
     @property
     def _packed_rows(self) -> int:
         return round_up(self.problem.outputs, RUN)
+
+
+def vectors_of(k: Kernel, sums: Value) -> Iterator[tuple[Int, Int, Value]]:
+    """This thread's sums as (row, first channel, vector), one `RUN` after another."""
+    held = DEALING.layout.elements
+    return DEALING.collect(k.thread % WARPGROUP, [sums[i : i + held] for i in range(0, len(sums), held)])
+
+
+def store_sums(k: Kernel, sums: Value, pixels: Mapping[Int, Pixel], first_channel: Int) -> None:
+    for row, channel, vector in vectors_of(k, sums):
+        pixels[row].store(first_channel + channel, vector)

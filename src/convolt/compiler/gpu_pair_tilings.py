@@ -1,0 +1,73 @@
+"""When a convolution and the depthwise one behind it run as one kernel on a GPU, and in what tiles."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from convolt.compiler.gpu_conv_tilings import ConvTilings
+from convolt.compiler.rules import Choice
+from convolt.compiler.vectors import channel_lanes, depthwise_kernel, even_share
+from convolt.kernels.conv.gpu_gathered import GatheredConv, GatheredTiling
+from convolt.kernels.conv.gpu_paired import ConvThenDepthwise
+from convolt.kernels.conv.problem import ConvProblem
+from convolt.kernels.formula import Source
+from convolt.scalar.dtypes import DType
+from convolt.scalar.index import Int, ceil_div, product, round_up
+
+_CHANNELS = 32  # of a workgroup
+_MOST_TERMS = 256  # of the first layer's sum; past that its own schedules gain more than the halo and the gathers lose
+_MOST_REACH = 7
+
+
+@dataclass(frozen=True)
+class PairTilings:
+    lead: ConvTilings
+    follower: ConvProblem
+    weights: Source
+
+    def choices(self) -> list[Choice]:
+        gpu, problem, follower = self.lead.gpu, self.lead.problem, self.follower
+        is_local = all(window.reach <= _MOST_REACH and window.stride <= 2 for window in follower.windows)
+        is_short = problem.inputs * math.prod(problem.taps) <= _MOST_TERMS
+        is_plain = problem.groups == 1 and len(follower.out.shape) == 4 and channel_lanes(follower, 2) == 2
+        if not (is_local and is_short and is_plain and self.lead.unit):
+            return []
+        factor = 2 if follower.windows[1].stride == 1 else 1
+        large, small = self._kernel((factor, factor), 8, 2), self._kernel((1, 1), 8, 1)
+        choices = [(large, product(large.grid) >= 2 * gpu.multiprocessors), (small, 1)]
+        return [Choice(kernel, condition) for kernel, condition in choices if self._fits(kernel)]
+
+    def alternatives(self) -> Iterator[Choice]:
+        for factors, teams, rows in itertools.product([(1, 1), (1, 2), (2, 2)], (2, 4, 8), (1, 2)):
+            if self._fits(kernel := self._kernel(factors, teams, rows)):
+                yield Choice(kernel)
+
+    def _kernel(self, factors: tuple[int, int], teams: int, rows: int) -> ConvThenDepthwise:
+        """Its tile is `factors` times a square of up to 8, and each of its `teams` takes so many `rows` of products."""
+        gpu, problem, multiplier = self.lead.gpu, self.lead.problem, self.lead.multiplier(2)
+        sizes = self.follower.size[1:]
+        height, width = (self._side(size, factors[1]) for size in sizes)
+        down, right = (
+            min(factor, ceil_div(n, side)) if isinstance(n, int) else factor
+            for factor, n, side in zip(factors, sizes, (height, width), strict=True)
+        )
+        pixels, _, channels = multiplier.shape
+        columns = 1 << (min(_CHANNELS // channels, ceil_div(problem.outputs, channels)) or 1).bit_length() - 1
+        follower = depthwise_kernel(self.follower, self.weights, DType.F32, (down, width, 2), 1, 1, gpu.sums)
+        tiling = GatheredTiling(multiplier, (rows, columns), (teams, 1, 1), 1)
+        kernel = ConvThenDepthwise(problem, tiling, follower, (height * down // follower.tile[0], right))
+        products = ceil_div(math.prod(kernel.halo), pixels * rows)
+        teams = even_share(products, min(teams, gpu.max_threads // multiplier.threads))
+        ahead = even_share(GatheredConv(problem, tiling).gathers, max(gpu.sums // (20 * rows), 1))
+        return replace(kernel, tiling=replace(tiling, teams=(teams, 1, 1), ahead=ahead))
+
+    def _side(self, size: Int, factor: int) -> int:
+        """The one that wastes least. Twice 7 and a halo of 2 are whole products."""
+        sides = [side for side in (7, 8, 6, 5) if 4 * side <= self.lead.gpu.sums] or [3]
+        if not isinstance(size, int):
+            return sides[0] if factor > 1 else max(sides)
+        return min(size, min(sides, key=lambda side: round_up(size, side)))
+
+    def _fits(self, kernel: ConvThenDepthwise) -> bool:
+        return kernel.shared_bytes <= self.lead.gpu.shared_bytes and kernel.threads % (kernel.tile[2] // 2) == 0

@@ -1,0 +1,46 @@
+"""Splits a convolution with very few outputs into a pointwise one, with a column for each tap of each, and a sum.
+
+The columns fill a matrix product's tile, which the few outputs do not. The wide input is then read once, with no halo,
+so the layer before can hand it over without storing it.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+from convolt.graph.build import constant, stored
+from convolt.graph.convolution import conv
+from convolt.graph.core import Graph, Tensor
+from convolt.graph.movement import reindex, reshape
+from convolt.graph.primitives import Conv, Reindex, Window, positions
+from convolt.graph.reduction import reduce
+from convolt.scalar.dtypes import DType
+from convolt.scalar.index import Int, inside, product, ravel
+
+
+def split_taps(graph: Graph, pays: Callable[[int, int, Int], bool]) -> Graph:
+    """`pays` takes a layer's input channels, its columns and its pixels."""
+    new: dict[Tensor, Tensor] = {}
+    for old in graph.tensors:
+        inputs = tuple(new[each] for each in old.inputs)
+        y = new[old] = old if inputs == old.inputs else replace(old, inputs=inputs)
+        if type(y.op) is Conv and y.dtype is DType.F32 and (weights := inputs[1].value) is not None:
+            taps, is_plain = math.prod(weights.shape[2:]), all(window.stride == 1 for window in y.op.windows)
+            pixels = y.shape[0] * product(y.shape[2:])
+            if y.op.groups == 1 < taps and is_plain and pays(weights.shape[1], len(weights) * taps, pixels):
+                new[old] = replace(_split(y, y.op.windows), requirements=y.requirements)
+    return Graph(graph.inputs, {name: new[tensor] for name, tensor in graph.outputs.items()})
+
+
+def _split(y: Tensor, windows: tuple[Window, ...]) -> Tensor:
+    (x, weights), taps = y.inputs, [window.size for window in windows]
+    assert weights.value is not None
+    (batch, channels, *space), by_tap = x.shape, weights.value.transpose(0, *range(2, weights.rank), 1)
+    columns = conv(x, constant(by_tap.reshape(-1, int(channels), *[1] * len(taps))))
+    # As planes, which the sum reads along their rows; and in fp32, as the terms of a sum must be.
+    planes = stored(reshape(columns, (batch * columns.shape[1], *space)))
+    item, output, *here = positions((*y.shape, *taps))
+    place = list(map(Window.source, windows, here, tap := here[len(taps) :]))
+    op = Reindex((ravel((item, output, *tap), (*y.shape[:2], *taps)), *place), inside(place, space))
+    terms = reindex(planes, (*y.shape, *taps), op)
+    return reshape(reduce("add", terms, range(y.rank, terms.rank)), y.shape)
