@@ -93,6 +93,24 @@ def to_host(*results: DeviceArray) -> list[Array]:
     return _download(results, [None] * len(results))
 
 
+def start_download(result: DeviceArray) -> Array:
+    """A dense `result` in staging memory, which saves the host a copy. It is there once the device has been waited for.
+
+    The memory is recycled when the last view of it goes.
+    """
+    device, nbytes = result.home, result.form.nbytes
+    if device.shares_host_memory:
+        return host_view(result)
+    _copy(device, result.memory, staging := _take_staging(device, nbytes), nbytes)
+    return np.asarray(_Loan(device, staging, result.form))
+
+
+class _Loan:
+    def __init__(self, device: Device, staging: Memory, form: Form) -> None:
+        self.__array_interface__ = _view(staging, form).__array_interface__
+        weakref.finalize(self, pool_of(device).give, ("staging", staging.nbytes), staging).atexit = False
+
+
 def _download(arrays: Sequence[DeviceArray], given: Sequence[Array | None]) -> list[Array]:
     """All copies are queued before the one wait."""
     device, staged = arrays[0].home, []
