@@ -15,6 +15,7 @@ from convolt.graph.convolution import conv, conv_transpose
 from convolt.graph.core import Graph, open_size
 from convolt.graph.matmul import matmul
 from convolt.graph.primitives import Reduce
+from convolt.kernels.conv.gpu_bottleneck import Bottleneck
 from convolt.kernels.conv.gpu_paired import ConvThenDepthwise
 from convolt.kernels.hopper.chained_conv import ChainedConv
 from tests.support import Runner, check_graph, small_constant, small_integers
@@ -47,6 +48,15 @@ BLOCKS = {
 }
 
 
+@pytest.fixture
+def paired_in_batches(monkeypatch):
+    def choices(self):
+        return [replace(next(self.alternatives()), condition=self.follower.batch > 1)]
+
+    monkeypatch.setattr(PairTilings, "choices", choices)
+
+
+@pytest.mark.sample.with_args(lambda matrix_gpu, name, pick: matrix_gpu == "cuda" or (pick < 0) == (name == "one tile"))
 @pytest.mark.parametrize("name", BLOCKS)
 @pytest.mark.parametrize("pick", [0, -1])
 def test_a_convolution_and_a_depthwise_one_are_exact_together(matrix_gpu, name, pick, monkeypatch):
@@ -55,26 +65,22 @@ def test_a_convolution_and_a_depthwise_one_are_exact_together(matrix_gpu, name, 
     assert isinstance(check_graph(graph, matrix_gpu, arrays, "fp16")[0], ConvThenDepthwise)
 
 
-def test_they_run_apart_at_sizes_that_no_pair_serves(matrix_gpu, monkeypatch):
-    choices = PairTilings.choices
-    monkeypatch.setattr(
-        PairTilings, "choices", lambda self: [replace(choices(self)[-1], condition=self.follower.batch > 1)]
-    )
-    graph, arrays = block(*BLOCKS["odd channels"])
+def test_they_run_apart_at_sizes_that_no_pair_serves(matrix_gpu, paired_in_batches):
+    graph, arrays = block((2, 8, 4, 4), 16, POINTWISE, SAME, is_open=True)
     assert [len(check_graph(graph, matrix_gpu, {"x": arrays["x"][:n]}, "fp16")) for n in (1, 2)] == [3, 2]
 
 
 @pytest.mark.parametrize("use", ["output", "epilogue"])
-def test_a_tensor_that_is_wanted_elsewhere_is_stored(matrix_gpu, use):
-    random, x = np.random.default_rng(0), placeholder((1, 8, 6, 9))
+def test_a_tensor_that_is_wanted_elsewhere_is_stored(matrix_gpu, use, paired_in_batches):
+    random, x = np.random.default_rng(0), placeholder((2, 8, 6, 9))
     middle = layer(random, x, 16, (1, 1))
     y = layer(random, middle, 16, groups=16, **SAME)
     outputs = {"y": copied(y), "middle": middle} if use == "output" else {"y": copied(y + middle)}
     check_graph(Graph({"x": x}, outputs), matrix_gpu, {"x": small_integers(random, *x.shape)}, "fp16")
 
 
-def test_an_overflow_between_the_layers_is_reported(matrix_gpu):
-    x = placeholder((1, 8, 5, 5))
+def test_an_overflow_between_the_layers_is_reported(matrix_gpu, paired_in_batches):
+    x = placeholder((2, 8, 3, 3))
     middle = conv(x, constant(np.full((16, 8, 1, 1), 100, "f4")))
     y = elementwise("clamp", conv(middle, constant(np.ones((16, 1, 3, 3), "f4")), groups=16), 0, 6)
     runner, arrays = Runner(Graph({"x": x}, {"y": copied(y)}), matrix_gpu, "fp16"), np.ones(x.shape, "f4")
@@ -101,6 +107,15 @@ def test_a_layer_that_is_split_by_taps_is_exact(device, name):
     assert set(split.requirements) >= set(graph.requirements)
     assert np.array_equal(split.evaluate(arrays)["y"], graph.evaluate(arrays)["y"])
     check_graph(split, device, arrays, "fp16")
+
+
+@pytest.mark.parametrize(("batch", "wide", "narrow"), [(1, 96, 4), (19, 77, 13), (3, 16, 16)])
+def test_a_bottleneck_is_exact(matrix_gpu, batch, wide, narrow):
+    random, x = np.random.default_rng(0), placeholder((open_size(0), wide, 1, 1))
+    graph = Graph({"x": x}, {"y": layer(random, layer(random, x, narrow, (1, 1)), wide, (1, 1))})
+    machine = replace(matrix_gpu.machine, multiprocessors=64)
+    (kernel,) = check_graph(graph, matrix_gpu, {"x": small_integers(random, batch, wide, 1, 1)}, "fp16", machine)
+    assert isinstance(kernel, Bottleneck)
 
 
 def chain(shape, middle, outputs, lead, is_kept):
@@ -138,10 +153,6 @@ def test_chained_matrix_products_are_exact(cuda):
     assert not cuda.machine.is_hopper or isinstance(kernels[1], ChainedConv)
 
 
-def test_a_layer_alone_and_in_a_pair_shares_its_weights(matrix_gpu, monkeypatch):
-    choices = PairTilings.choices
-    monkeypatch.setattr(
-        PairTilings, "choices", lambda self: [replace(choices(self)[-1], condition=self.follower.batch > 1)]
-    )
+def test_a_layer_alone_and_in_a_pair_shares_its_weights(matrix_gpu, paired_in_batches):
     program = compile_graph(block(*BLOCKS["odd channels"])[0], matrix_gpu.machine, matrix_gpu.limits, "fp16")
     assert len({each.buffers[0] for each in program.launches if each.label.startswith("conv 1x1 11>45")}) == 1

@@ -21,10 +21,10 @@ SHAPE = (1, 8, 6, 10)
 @pytest.fixture
 def path(tmp_path, empty_cache):
     random = np.random.default_rng(0)
-    weights = {"w": small_integers(random, 16, 8, 1, 1), "d": small_integers(random, 16, 1, 3, 3)}
+    weights = {"w": small_integers(random, 16, 8, 1, 1), "d": small_integers(random, 8, 1, 3, 3)}
     nodes = [
-        make_node("Conv", ["x", "w"], ["a"]),
-        make_node("Conv", ["a", "d"], ["b"], group=16),
+        make_node("Conv", ["x", "d"], ["a"], group=8),
+        make_node("Conv", ["a", "w"], ["b"]),
         make_node("GlobalMaxPool", ["b"], ["y"]),
     ]
     onnx.save(onnx_model(nodes, {"x": [1, 8, "h", "w"]}, weights), tmp_path / "net.onnx")

@@ -1,4 +1,4 @@
-"""When a convolution and the depthwise one behind it run as one kernel on a GPU, and in what tiles."""
+"""When two layers run as one kernel on a GPU, and in what tiles."""
 
 import itertools
 import math
@@ -8,20 +8,25 @@ from dataclasses import dataclass, replace
 from convolt.compiler.gpu_conv_tilings import ConvTilings
 from convolt.compiler.rules import Choice
 from convolt.compiler.vectors import channel_lanes, depthwise_kernel, even_share
+from convolt.kernels.conv.gpu_bottleneck import Bottleneck
 from convolt.kernels.conv.gpu_gathered import GatheredConv, GatheredTiling
 from convolt.kernels.conv.gpu_paired import ConvThenDepthwise
-from convolt.kernels.conv.problem import ConvProblem
+from convolt.kernels.conv.problem import FOLLOWER_SLOT, ConvProblem
 from convolt.kernels.formula import Source
+from convolt.kernels.layout import ON_CHIP
 from convolt.scalar.dtypes import DType
 from convolt.scalar.index import Int, ceil_div, product, round_up
 
 _CHANNELS = 32  # of a workgroup
 _MOST_TERMS = 256  # of the first layer's sum; past that its own schedules gain more than the halo and the gathers lose
 _MOST_REACH = 7
+_MOST_REPEATED_WEIGHTS = 1 << 16  # that one multiprocessor reads in less than a launch's time
 
 
 @dataclass(frozen=True)
 class PairTilings:
+    """For a convolution and the depthwise one behind it."""
+
     lead: ConvTilings
     follower: ConvProblem
     weights: Source
@@ -31,7 +36,7 @@ class PairTilings:
         is_local = all(window.reach <= _MOST_REACH and window.stride <= 2 for window in follower.windows)
         is_short = problem.inputs * math.prod(problem.taps) <= _MOST_TERMS
         is_plain = problem.groups == 1 and len(follower.out.shape) == 4 and channel_lanes(follower, 2) == 2
-        if not (is_local and is_short and is_plain and self.lead.unit):
+        if not (is_local and is_short and is_plain and self.lead.unit and gpu.sums >= 64):
             return []
         factor = 2 if follower.windows[1].stride == 1 else 1
         large, small = self._kernel((factor, factor), 8, 2), self._kernel((1, 1), 8, 1)
@@ -71,3 +76,20 @@ class PairTilings:
 
     def _fits(self, kernel: ConvThenDepthwise) -> bool:
         return kernel.shared_bytes <= self.lead.gpu.shared_bytes and kernel.threads % (kernel.tile[2] // 2) == 0
+
+
+def bottleneck(lead: ConvTilings, follower: ConvTilings) -> list[Choice]:
+    """The lead's teams split its sum, and then go side by side along the follower's outputs."""
+    gpu, problem, first, second = lead.gpu, lead.problem, lead.multiplier(2), follower.multiplier(2)
+    is_small = problem.inputs * math.prod(problem.taps) * problem.outputs <= _MOST_REPEATED_WEIGHTS
+    is_narrow = problem.outputs <= min(2 * first.shape[2], follower.problem.outputs) and problem.groups == 1
+    is_alone = problem.out.operand.slot == ON_CHIP and follower.problem.is_pointwise
+    if not (lead.unit and is_small and is_narrow and is_alone and product(problem.size) == 1):
+        return []
+    tiling = GatheredTiling(first, (1, ceil_div(problem.outputs, first.shape[2])), (1, 1, 1), 1)
+    gathers = GatheredConv(problem, tiling).gathers
+    teams = even_share(gathers, min(8, gpu.max_threads // first.threads))
+    tiling = replace(tiling, teams=(1, 1, teams), ahead=even_share(ceil_div(gathers, teams), max(gpu.sums // 24, 1)))
+    widening = GatheredConv(follower.problem, GatheredTiling(second, (1, 1), (1, teams, 1), 1), FOLLOWER_SLOT)
+    kernel = Bottleneck(problem, tiling, replace(widening, tiling=replace(widening.tiling, ahead=widening.gathers)))
+    return [Choice(kernel, product(kernel.grid) <= 2 * gpu.multiprocessors)] * (kernel.shared_bytes <= gpu.shared_bytes)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from convolt.backends.device import Gpu
 from convolt.compiler.gpu_conv_tilings import ConvTilings
-from convolt.compiler.gpu_pair_tilings import PairTilings
+from convolt.compiler.gpu_pair_tilings import PairTilings, bottleneck
 from convolt.compiler.rules import Arithmetic, Choice, Rules
 from convolt.compiler.vectors import channel_lanes, depthwise_kernel, even_share, reduce_tiling, vector_tile
 from convolt.kernels.conv.gpu_paired import ConvThenDepthwise
@@ -97,6 +97,9 @@ class GpuRules(Rules):
     ) -> list[Choice]:
         return PairTilings(ConvTilings(self.gpu, lead, arithmetic), follower, weights).choices()
 
+    def conv_then_conv(self, lead: ConvProblem, follower: ConvProblem, arithmetic: Arithmetic) -> list[Choice]:
+        return bottleneck(ConvTilings(self.gpu, lead, arithmetic), ConvTilings(self.gpu, follower, arithmetic))
+
     def alternatives(
         self, kernel: KernelSpec, arithmetic: Arithmetic | None, sizes: Mapping[str, Int]
     ) -> Iterator[Choice]:
@@ -105,7 +108,7 @@ class GpuRules(Rules):
             case ConvThenDepthwise(follower=follower) if arithmetic:
                 lead = ConvTilings(self.gpu, kernel.problem, arithmetic)
                 return PairTilings(lead, follower.problem, follower.weights).alternatives()
-            case ConvSpec(problem=problem) if arithmetic:
+            case ConvSpec(problems=(problem,)) if arithmetic:
                 return ConvTilings(self.gpu, problem, arithmetic).alternatives(substitute(problem.pixels, sizes))
             case DepthwiseConv(problem=problem) if (channels := channel_lanes(problem, 4)) > 1:
                 lanes = {channels} if is_image(problem.out.operand.layout) else {2, channels}

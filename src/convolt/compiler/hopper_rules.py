@@ -47,7 +47,7 @@ class HopperRules(GpuRules):
         """It pays where the tensor between them is the wider one, and too large to stay in the cache."""
         is_wide = 3 * lead.outputs >= 4 * follower.outputs and lead.outputs > ROW
         if not (is_wide and follower.is_pointwise) or self._resident(lead, arithmetic):
-            return []
+            return super().conv_then_conv(lead, follower, arithmetic)
         is_large = lead.pixels * lead.outputs >= _ELEMENTS_TO_CHAIN
         chained = self.chained(lead, follower, arithmetic)[:1]
         return [Choice(each.kernel, each.condition & is_large) for each in chained]

@@ -14,6 +14,7 @@ from convolt.backends.vulkan.commands import Call
 _DEPTH = 8
 _BATCH = 16  # launches in a submission
 _GATHERING_SECONDS = 2e-4  # a submission costs the host more than a launch, so a smaller one comes no more often
+_POLLING_SECONDS = 1e-3  # waking from the driver's wait takes as long as a dozen small kernels
 _PATIENCE_NS = 100_000_000  # between waits, Python gets to see Ctrl-C
 
 
@@ -87,7 +88,7 @@ class Queue:
         with self._lock:
             self._flush()
             number = self._submitted[0]
-        self._wait_for(number)
+        self._wait_for(number, polls_until=time.perf_counter() + _POLLING_SECONDS)
 
     def _flush(self) -> None:
         if self._gathered:
@@ -117,12 +118,13 @@ class Queue:
                 self._spare.append(reusable)
         return len(self._pending)
 
-    def _wait_for(self, number: int) -> None:
+    def _wait_for(self, number: int, polls_until: float = 0) -> None:
         value = vk.ffi.new("uint64_t*", number)
         fields = [vk.VK_STRUCTURE_TYPE_SEMAPHORE_WAIT_INFO, vk.ffi.NULL, 0, 1, self._semaphore, value]
         request = vk.ffi.new("VkSemaphoreWaitInfo*", fields)
-        while (status := vk.lib.vkWaitSemaphores(self._device, request, _PATIENCE_NS)) == vk.VK_TIMEOUT:
-            pass
+        status = vk.VK_TIMEOUT
+        while status == vk.VK_TIMEOUT:
+            status = vk.lib.vkWaitSemaphores(self._device, request, _PATIENCE_NS * (time.perf_counter() > polls_until))
         _check(status)
         with self._lock:
             self._retire()

@@ -51,10 +51,11 @@ class GatheredTiling:
 @dataclass(frozen=True)
 class GatheredConv(ConvSpec):
     tiling: GatheredTiling
+    slot: int = WEIGHTS_SLOT
 
     def run(self, k: Kernel) -> None:
         (pixels, channels), (group, *tile) = self.tiling.tile, k.workgroup(self.grid)
-        k.preview(WEIGHTS_SLOT, self.weights_bytes)
+        k.preview(self.slot, self.weights_bytes)
         pixel_at = cache(lambda pixel: Pixel.numbered(k, self.problem, group, tile[0] * pixels + pixel))
         for pixel, channel, sums in self.compute(k, pixel_at, tile[1], group):
             pixel_at(pixel).store(tile[1] * channels + channel, sums)
@@ -181,7 +182,7 @@ class _Team:
     def _load_weights(self, gather: Int) -> list[list[list[Value]]]:
         """By slice and product. Past the end, a thread takes the last ones again."""
         k, multiplier, (slices, gathers, steps, *shape) = self._k, self._multiplier, self._conv.packing.shape
-        weights, gather = k.buffer(WEIGHTS_SLOT, multiplier.dtype), minimum(gather, gathers - 1)
+        weights, gather = k.buffer(self._conv.slot, multiplier.dtype), minimum(gather, gathers - 1)
 
         def load(number: Int, step: int) -> list[Value]:
             place = ravel((self._group, minimum(number, slices - 1), gather, step), (0, slices, gathers, steps))

@@ -16,8 +16,8 @@ from convolt.lang import Kernel, Value, lanes
 from convolt.scalar.dtypes import DType
 from convolt.scalar.index import Int, Shape, inside, minimum, product
 
-#: The buffer that holds a convolution's packed weights.
-WEIGHTS_SLOT = 0
+#: The buffers that hold a convolution's packed weights, and those of a second one in the same kernel.
+WEIGHTS_SLOT, FOLLOWER_SLOT = 0, 1
 
 
 @dataclass(frozen=True)

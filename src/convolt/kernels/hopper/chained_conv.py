@@ -15,14 +15,13 @@ from dataclasses import dataclass
 
 from convolt.graph.primitives import positions
 from convolt.kernels.conv.dealing import Dealing
-from convolt.kernels.conv.problem import WEIGHTS_SLOT, ConvProblem, Packing, Pixel
+from convolt.kernels.conv.problem import FOLLOWER_SLOT, WEIGHTS_SLOT, ConvProblem, Packing, Pixel
 from convolt.kernels.hopper.pipeline import Pipeline
 from convolt.kernels.hopper.streamed_conv import DEALING, RUN, StreamedConv, store_sums, vectors_of
 from convolt.lang import Kernel, Value
 from convolt.lang.hopper import A_LAYOUT, DEPTH, ROW, Sums, TensorMap
 from convolt.scalar.index import Int, Shape, ceil_div, product, round_up
 
-_FOLLOWER_SLOT = WEIGHTS_SLOT + 1
 _FACTORS = Dealing(A_LAYOUT, RUN // DEPTH)
 
 
@@ -34,7 +33,7 @@ class ChainedConv(StreamedConv):
 
     def run(self, k: Kernel) -> None:
         k.preview(WEIGHTS_SLOT, self.weights_bytes)
-        k.preview(_FOLLOWER_SLOT, product(self.packings[1].shape) * self.map.dtype.size)
+        k.preview(FOLLOWER_SLOT, product(self.packings[1].shape) * self.map.dtype.size)
         pipeline = Pipeline(k, self.tiling, self.map.dtype, math.prod(self.slabs), extras=len(self.widths))
         for is_producer in pipeline.roles():
             for turn, (tile,) in pipeline.each_tile(self.tiles):
@@ -43,7 +42,7 @@ class ChainedConv(StreamedConv):
     def produce(self, k: Kernel, pipeline: Pipeline, turn: Int, pixel: Int) -> None:
         size, extras = self.tiling.tile[1], len(self.widths)
         weights = TensorMap(
-            _FOLLOWER_SLOT, self.map.dtype, (ROW, self.chunks * extras * size), (ROW,), (ROW, size), True
+            FOLLOWER_SLOT, self.map.dtype, (ROW, self.chunks * extras * size), (ROW,), (ROW, size), True
         )
         for chunk in k.loop(self.chunks):
             self.fetch(k, pipeline, turn * self.chunks + chunk, pixel, chunk * size)
