@@ -68,6 +68,7 @@ class Limits:
     span_elements: int  # likewise, which is as far as an index reaches
     allocation_bytes: int  # in one `Memory`
     image_side: int = 0  # texels along either axis of an image, a power of two; 0 if there are no images
+    overlaps: bool = False  # whether it gains from a `Dispatch` that does not wait
 
 
 class Memory:
@@ -104,6 +105,8 @@ class Dispatch:
     buffers: tuple[Span, ...]
     parameters: tuple[int, ...]
     workgroups: int
+    #: If not, it may run beside the dispatches since the last one that does.
+    waits: bool = True
 
 
 @dataclass(frozen=True)

@@ -218,8 +218,8 @@ class _Lowering:
     ) -> None:
         if len(operands.parameters) > self._limits.parameters:
             raise DeviceError(f"{label} depends on more open sizes than the device can take; fix some input sizes")
-        buffers = (*reserved, *operands.buffers)
-        self._launches.append(Launch(label, kernel, condition, buffers, tuple(operands.parameters), flops, arithmetic))
+        arguments = (*reserved, *operands.buffers), tuple(operands.results), tuple(operands.parameters)
+        self._launches.append(Launch(label, kernel, condition, *arguments, flops, arithmetic))
 
     def _sink(self, operands: Operands, group: Group, home: Home) -> Sink:
         return operands.sink(group, home, self._homes.watch(group.result, home.dtype))

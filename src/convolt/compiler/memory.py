@@ -14,7 +14,7 @@ class MemoryPlan:
 
 
 def plan_memory(sizes: Mapping[int, int], uses: Sequence[Sequence[int]], block_bytes: int) -> MemoryPlan:
-    """Place buffers of `sizes` in blocks of at most `block_bytes`. `uses` lists the buffers of each launch in turn.
+    """Place buffers of `sizes` in blocks of at most `block_bytes`. `uses` lists the buffers of each wave of launches.
 
     The largest go first, each into the lowest gap between those that it overlaps in time.
     """

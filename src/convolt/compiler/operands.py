@@ -26,6 +26,7 @@ class Operands:
     def __init__(self, find_home: Callable[[Tensor], Home | None], reserved: int = 0, condition: Int = 1) -> None:
         """The first `reserved` slots are left for packed weights. The kernel runs only if the `condition` holds."""
         self.buffers: list[int] = []
+        self.results: list[int] = []
         self.parameters: list[Int] = []
         self._find_home, self._reserved, self._condition = find_home, reserved, condition
         self._anchors: Sequence[Tensor] = ()
@@ -71,14 +72,14 @@ class Operands:
             else:
                 result = self._compute(tensor, index, where)
             self._known[tensor, index, where] = result
-        return Sink(shape, self._finish(result, flag), self._operand(group.result, home), index, where)
+        return Sink(shape, self._finish(result, flag), self._result(group.result, home), index, where)
 
     def scattering_sink(self, tensor: Tensor, op: Scatter, home: Home, flag: int | None) -> Sink:
         _, updates, *picks = tensor.inputs
         shape = self._shape(updates.shape)
         index = self._pick(positions(shape), tensor, op.axes, picks, 1)
         result = self._element(updates, positions(shape), 1)
-        return Sink(shape, self._finish(result, flag), self._operand(tensor, home), index)
+        return Sink(shape, self._finish(result, flag), self._result(tensor, home), index)
 
     def _follow(self, tensor: Tensor, target: Shape, index: Shape, where: Int) -> tuple[Shape, Int]:
         """Where an element goes, and the condition that it is kept. Only a crop can drop it."""
@@ -175,6 +176,10 @@ class Operands:
             case formula.Apply(function="clamp", arguments=(_, *bounds)):
                 return all(self._fits_half(steps, each) for each in bounds)
         return False
+
+    def _result(self, tensor: Tensor, home: Home) -> Operand:
+        self.results += [home.buffer] * (home.buffer != ON_CHIP)
+        return self._operand(tensor, home)
 
     def _operand(self, tensor: Tensor, home: Home) -> Operand:
         slot = ON_CHIP if home.buffer == ON_CHIP else self._reserved + _number(self.buffers, home.buffer)

@@ -44,6 +44,7 @@ class Launch:
     kernel: KernelSpec
     condition: Int
     buffers: tuple[int, ...]
+    results: tuple[int, ...]  # those of the buffers that it writes, but for the flag of overflow
     parameters: Shape
     flops: Int  # of the direct algorithm
     arithmetic: Arithmetic | None = None  # of a product with packed weights

@@ -76,7 +76,7 @@ class Engine:
         ports = enumerate(program.inputs + program.outputs, start=first_block + len(plan.arena.blocks))
         spans |= {port.buffer: Span(slot, 0, plan.nbytes[port.buffer]) for slot, port in ports}
         dispatches = [
-            Dispatch(kernel, tuple(spans[buffer] for buffer in each.launch.buffers), each.parameters, each.workgroups)
+            Dispatch(kernel, tuple(spans[i] for i in each.launch.buffers), each.parameters, each.workgroups, each.waits)
             for each, kernel in zip(plan.launches, self._executables(plan), strict=True)
         ]
         outputs = [

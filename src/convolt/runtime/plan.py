@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from convolt.backends.device import Limits
 from convolt.compiler.memory import MemoryPlan, plan_memory
 from convolt.compiler.program import Launch, Program
+from convolt.compiler.waves import waves_of
 from convolt.errors import DeviceError
 from convolt.graph.core import bind_sizes
 from convolt.lang import parameter_values
@@ -21,6 +22,7 @@ class SizedLaunch:
     workgroups: int
     flops: int
     nbytes: int  # of its buffers
+    waits: bool = True  # for the launches before it
 
 
 @dataclass(frozen=True)
@@ -43,11 +45,14 @@ def make_plan(program: Program, shapes: Mapping[str, tuple[int, ...]], limits: L
         raise DeviceError(f"a tensor of {largest / 2**20:,.0f} MiB is too large for the device; use a smaller input")
     outside = {*ports, program.overflow}
     temporaries = {i: nbytes[i] for i, buffer in used.items() if buffer.value is None and i not in outside}
+    sized = [_size(launch, sizes, nbytes) for launch in launches]
+    waves = waves_of(launches, [each.nbytes for each in sized]) if limits.overlaps else [[i] for i in range(len(sized))]
+    uses = [[buffer for i in wave for buffer in launches[i].buffers] for wave in waves]
     return Plan(
-        tuple(_size(launch, sizes, nbytes) for launch in launches),
+        tuple(replace(sized[i], waits=i == wave[0]) for wave in waves for i in wave),
         tuple(tuple(substitute(size, sizes) for size in port.shape) for port in program.outputs),
         nbytes,
-        plan_memory(temporaries, [launch.buffers for launch in launches], limits.allocation_bytes),
+        plan_memory(temporaries, uses, limits.allocation_bytes),
     )
 
 

@@ -1,6 +1,5 @@
 """Commands that are bound to their memories, ready to be written into any command buffer."""
 
-import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias, cast
@@ -22,7 +21,10 @@ _NULL = vk.ffi.NULL
 
 
 class BoundCommands:
-    """`steps` has the calls for each command, each behind a barrier. The first orders it against earlier work."""
+    """`steps` has the calls for each command, each behind a barrier. The first orders it against earlier work.
+
+    `calls` has them all, without the barriers of dispatches that need not wait.
+    """
 
     def __init__(
         self, device: Handle, row_length: int, commands: Sequence[Command], memories: Sequence[VulkanMemory]
@@ -39,7 +41,8 @@ class BoundCommands:
             ]
         if any(memory.host is not None for memory in memories):
             self.steps[-1].append(_barrier(_WORK, _WRITES, vk.VK_PIPELINE_STAGE_HOST_BIT, vk.VK_ACCESS_HOST_READ_BIT))
-        self.calls = list(itertools.chain(*self.steps))
+        unbarred = (isinstance(each, Dispatch) and not each.waits for each in commands)
+        self.calls = [call for step, skips in zip(self.steps, unbarred, strict=True) for call in step[skips:]]
 
     def _create_pool(self, pipelines: Sequence[Pipeline]) -> None:
         if pipelines:

@@ -34,6 +34,7 @@ class VulkanDevice(Device):
             span_elements=2**31 - 1,
             allocation_bytes=allocation_bytes,
             image_side=1 << limits.maxImageDimension2D.bit_length() - 1,
+            overlaps=True,
         )
         self.max_row_length: int = limits.maxComputeWorkGroupCount[0]
         preserves_nan = bool(adapter.properties_1_2.shaderSignedZeroInfNanPreserveFloat32)
