@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 from convolt.errors import InputError, ModelError
+from convolt.runtime import hub
 from convolt.upscaling import official
 
 _SCALER = "scale2.0x_model"
@@ -16,6 +17,7 @@ class Models(ABC):
     """The networks that an upscaler may run, by name."""
 
     only: str | None = None  # if there is no choice
+    path: Path | None = None  # of the user's file or folder, from any working directory
 
     @abstractmethod
     def locate(self, name: str) -> str | Path:
@@ -30,7 +32,9 @@ class Models(ABC):
         """The one that runs again and again while the picture is still too small."""
 
 
-def find_models(model: str | os.PathLike[str] | None, noise: int | None) -> Models:
+def find_models(model: str | os.PathLike[str] | Models | None, noise: int | None) -> Models:
+    if isinstance(model, Models):
+        return model
     if noise not in (None, 0, 1, 2, 3):
         raise InputError(f"the noise level must be 0, 1, 2 or 3, not {noise!r}")
     if model is None:
@@ -43,7 +47,9 @@ def find_models(model: str | os.PathLike[str] | None, noise: int | None) -> Mode
     name, path = os.fspath(model), Path(model)
     if os.path.isdir(path):  # noqa: PTH112, since Path.is_dir raises for a name that is too long
         files = {file.stem: file for suffix in reversed(_SUFFIXES) for file in path.glob(f"*_model{suffix}")}
-        return _Waifu2x(name, files, files.__getitem__, noise)
+        models = _Waifu2x(name, files, files.__getitem__, noise)
+        models.path = path.absolute()
+        return models
     if name == path.stem and not os.path.lexists(path):
         raise ModelError(f"{name}: there is no such file, and the named models are {', '.join(official.FAMILIES)}")
     if noise is not None:
@@ -54,6 +60,7 @@ def find_models(model: str | os.PathLike[str] | None, noise: int | None) -> Mode
 class _Single(Models):
     def __init__(self, path: str) -> None:
         self._path = self.only = path
+        self.path = None if path.startswith(hub.PREFIX) else Path(path).absolute()
 
     def locate(self, name: str) -> str:
         return name

@@ -1,47 +1,54 @@
 """`convolt.Upscaler` and `convolt.upscale`."""
 
+import math
 import os
 import threading
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from convolt.compiler.program import Precision
 from convolt.errors import InputError
 from convolt.runtime.model_file import ModelFile
+from convolt.runtime.recipes import PickledAsRecipe, Recipe
 from convolt.runtime.source import check_precision
 from convolt.upscaling.devices import Devices
 from convolt.upscaling.images import Image, take_image
-from convolt.upscaling.models import find_models
+from convolt.upscaling.models import Models, find_models
 from convolt.upscaling.raster import Raster, Sides
 from convolt.upscaling.sizing import MAX_PIXELS, Sizing, check_count
-from convolt.upscaling.stage import Stage
+from convolt.upscaling.stage import Stage, enlarged
 
 
-class Upscaler:
+class Upscaler(PickledAsRecipe):
     """Enlarges and denoises pictures with one model, which it keeps on the device. Threads may share it.
 
     `model` is "cunet", "upconv7-art" or "upconv7-photo", a folder of waifu2x models, or an ONNX, ncnn or waifu2x file.
     `noise`, from 0 to 3, picks among the files of a name or a folder. `device` may list several. By default 8-bit
     pictures are computed in fp16, and deeper ones in fp32. `tta` averages the eight flips and turns. `tile` is the
-    longest side of a tile, without its overlap; by default the device decides.
+    longest side of a tile, without its overlap; by default the device decides. `threads` limits those of the CPU.
     """
 
     def __init__(
         self,
-        model: str | os.PathLike[str] | None = None,
+        model: str | os.PathLike[str] | Models | None = None,
         noise: int | None = None,
         device: str | Sequence[str] = "auto",
         *,
         precision: Precision | None = None,
         tta: bool = False,
         tile: int | None = None,
+        threads: int | None = None,
     ) -> None:
         check_precision(precision)
         check_count("tile", tile)
-        self._models, self._devices = find_models(model, noise), Devices(device)
+        check_count("threads", threads)
+        self._models, self.devices = find_models(model, noise), Devices(device, threads)
         self._precision, self._tta, self._tile = precision, tta, tile
         self._stages: dict[str, Stage] = {}
         self._lock = threading.Lock()
+        again = partial(Upscaler, self._models.path or model, noise, device, precision=precision, tta=tta, tile=tile)
+        self._recipe = Recipe(partial(again, threads=threads))
         if self._models.only:  # so that a fault in it shows at once
             self._stage(self._models.only)
 
@@ -82,26 +89,25 @@ class Upscaler:
 
         The work is done as the result is read. `checkpoint` is called before each tile, and may raise to give up.
         """
-        lane = self._devices.lane(checkpoint)
+        return enlarged(source, self.passes(source.sides, sides), sides, self.devices.lane(checkpoint))
 
-        def is_small(raster: Raster) -> bool:
-            return any(has < wanted for has, wanted in zip(raster.sides, sides, strict=True))
+    def passes(self, sides: Sides, wanted: Sides) -> list[Stage]:
+        """Those that make a picture of `sides` at least as large as is `wanted`."""
 
-        for name in self._models.first(enlarges=is_small(source)):
-            source = self._stage(name)(source, lane)
-        while is_small(source) and (stage := self._stage(self._models.further())).scale > 1:
-            source = stage(source, lane)
-        if source.sides == sides:
-            return source
-        from convolt.upscaling.resizing import resized
+        def is_small(stages: list[Stage]) -> bool:
+            scale = math.prod(stage.scale for stage in stages)
+            return any(scale * has < least for has, least in zip(sides, wanted, strict=True))
 
-        return resized(source, sides, lane)
+        stages = [self._stage(name) for name in self._models.first(enlarges=is_small([]))]
+        while is_small(stages) and (stage := self._stage(self._models.further())).scale > 1:
+            stages.append(stage)
+        return stages
 
     def _stage(self, name: str) -> Stage:
         with self._lock:
             if name not in self._stages:
                 file = ModelFile(self._models.locate(name))
-                self._stages[name] = Stage(file, self._devices, self._precision, self._tta, self._tile)
+                self._stages[name] = Stage(file, self.devices, self._precision, self._tta, self._tile)
             return self._stages[name]
 
 
