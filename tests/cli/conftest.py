@@ -7,6 +7,7 @@ from onnx import helper
 
 from convolt.cli import main
 from tests.support import onnx_model
+from tests.upscaling import networks
 
 
 @pytest.fixture
@@ -34,3 +35,15 @@ def small_network(tmp_path):
     ]
     weights = {"w": np.ones((4, 3, 3, 3), "f4"), "b": np.ones(4, "f4")}
     onnx.save(onnx_model(nodes, {"x": ["n", 3, "h", "w"]}, weights, ["[red]y\x1b"]), tmp_path / "net.onnx")
+
+
+@pytest.fixture(scope="session")
+def nearest(tmp_path_factory):
+    """A model that repeats pixels."""
+    return networks.nearest(tmp_path_factory.mktemp("models") / "nearest.onnx")
+
+
+@pytest.fixture
+def upscale(convolt_command, nearest):
+    """Gives the error that ends the command, if there is one."""
+    return lambda line, *more: convolt_command(f"upscale --model {nearest} {line}", *more) or None

@@ -18,13 +18,6 @@ from tests.upscaling.networks import doubled, noise
 PIXELS = noise(6, 8, 3)
 
 
-@pytest.fixture
-def upscale(convolt_command, tmp_path_factory):
-    """With a model that repeats pixels. Gives the error that ends the command, if there is one."""
-    model = networks.nearest(tmp_path_factory.mktemp("models") / "nearest.onnx")
-    return lambda line, *more: convolt_command(f"upscale --model {model} {line}", *more) or None
-
-
 def make(*names):
     for name in names:
         Path(name).parent.mkdir(parents=True, exist_ok=True)

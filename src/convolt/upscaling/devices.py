@@ -12,17 +12,19 @@ from convolt.backends.device import Device
 from convolt.backends.discovery import open_device
 from convolt.compiler.program import Precision, Program
 from convolt.errors import DeviceError, InputError
+from convolt.graph.core import Graph
 from convolt.kernels.layout import ROW_MAJOR
 from convolt.recent import Recent
 from convolt.runtime.array import DeviceArray
 from convolt.runtime.engine import Engine
 from convolt.runtime.overflow import Guard
-from convolt.runtime.transfer import place
+from convolt.runtime.source import Target
+from convolt.runtime.transfer import place, start_download, wait
 from convolt.scalar.dtypes import Array
 
 #: Tiles on a GPU at once: one that is being uploaded, one computed, and one downloaded.
 _GPU_TURNS = 3
-_KEPT_ENGINES = 5  # for each device; each has an arena
+_KEPT_ENGINES = 7  # for each device; each has an arena
 
 
 class Routine:
@@ -38,6 +40,15 @@ class Routine:
             if (device, precision) not in self._programs:
                 self._programs[device, precision] = self._compile(device, precision)
             return self._programs[device, precision]
+
+
+def plain_routine(graph: Graph) -> Routine:
+    """For a graph with no network in it."""
+
+    def compile(device: Device, precision: Precision) -> Program:
+        return Target(device).compile(graph, precision)
+
+    return Routine(compile, Guard("conversion", "fp32"))
 
 
 @dataclass(frozen=True)
@@ -63,21 +74,31 @@ class Devices:
         turns = [each for n in range(_GPU_TURNS) for each in self.all if n == 0 or not each.shares_host_memory]
         self.turns, self._free, self._waiting = len(turns), deque(turns), list[int]()
         self._ranks, self._changed, self._lock = itertools.count(), threading.Condition(), threading.Lock()
+        self._queueing = {device: threading.Lock() for device in self.all}
         self._forget_engines()
 
-    def lane(self, checkpoint: Callable[[], None]) -> Lane:
-        return Lane(partial(self._run_in_turn, next(self._ranks), checkpoint), self.turns)
+    def lane(self, checkpoint: Callable[[], None], is_pinned: bool = False) -> Lane:
+        """If it `is_pinned`, results are left in staging memory. That saves a copy, but they should not be kept."""
+        run = self._run_pinned if is_pinned else self._run
+        return Lane(partial(self._run_in_turn, run, next(self._ranks), checkpoint), self.turns)
 
     def _run_in_turn(
-        self, rank: int, checkpoint: Callable[[], None], routine: Routine, inputs: Mapping[str, Array]
+        self,
+        run: Callable[[Device, Routine, Mapping[str, Array]], list[Array]],
+        rank: int,
+        checkpoint: Callable[[], None],
+        routine: Routine,
+        inputs: Mapping[str, Array],
     ) -> dict[str, Array]:
         with self._turn(rank) as device:
             checkpoint()
             try:
-                return self._run(device, routine, inputs)
+                results = run(device, routine, inputs)
             except DeviceError:  # idle engines may hold the memory that this one needs
                 self._forget_engines()
-                return self._run(device, routine, inputs)
+                results = run(device, routine, inputs)
+        ports = routine.program(device, routine.guard.precision).outputs
+        return {port.name: result for port, result in zip(ports, results, strict=True)}
 
     @contextlib.contextmanager
     def _turn(self, rank: int) -> Iterator[Device]:
@@ -96,14 +117,27 @@ class Devices:
                 self._free.append(device)
                 self._changed.notify_all()
 
-    def _run(self, device: Device, routine: Routine, inputs: Mapping[str, Array]) -> dict[str, Array]:
+    def _run(self, device: Device, routine: Routine, inputs: Mapping[str, Array]) -> list[Array]:
         def launch(precision: Precision) -> tuple[Engine, Sequence[DeviceArray]]:
             engine = self._engine(device, routine, precision)
-            arrays = [place(inputs[port.name], device, ROW_MAJOR) for port in engine.program.inputs]
-            return engine, engine.launch(arrays)
+            return engine, _launch(engine, inputs)
 
-        results, ports = routine.guard.run(launch), routine.program(device, routine.guard.precision).outputs
-        return {port.name: result for port, result in zip(ports, results, strict=True)}
+        return routine.guard.run(launch)
+
+    def _run_pinned(self, device: Device, routine: Routine, inputs: Mapping[str, Array]) -> list[Array]:
+        results: list[Array] = []
+
+        def launch_and_fetch(precision: Precision) -> tuple[Engine, Sequence[DeviceArray]]:
+            engine = self._engine(device, routine, precision)
+            # A call is queued in one piece, and has let go of the device's memory before the next is. So no download
+            # waits behind another call's kernels, and all calls replay the same few recordings.
+            with self._queueing[device]:
+                results[:] = map(start_download, _launch(engine, inputs))
+            wait(device)
+            return engine, ()
+
+        routine.guard.run(launch_and_fetch)
+        return results
 
     def _engine(self, device: Device, routine: Routine, precision: Precision) -> Engine:
         program = routine.program(device, precision)
@@ -116,3 +150,7 @@ class Devices:
     def _forget_engines(self) -> None:
         with self._lock:
             self._engines = Recent[tuple[Device, Routine], Engine](_KEPT_ENGINES * len(self.all))
+
+
+def _launch(engine: Engine, inputs: Mapping[str, Array]) -> Sequence[DeviceArray]:
+    return engine.launch([place(inputs[port.name], engine.device, ROW_MAJOR) for port in engine.program.inputs])

@@ -22,11 +22,14 @@ _SPREAD = 7  # pixels; networks look farther, but hardly heed what they see ther
 def wrap(network: Network, geometry: Geometry, bands: int, dtype: DType, result_dtype: DType) -> Graph:
     """For pictures of (height, width, bands): grey or RGB, either with alpha last, in uint8 or uint16."""
     picture = placeholder((open_size(0), open_size(1), bands), dtype)
-    colour, alpha = split_alpha(to_planes(picture))
-    y = _upscale_colour(network, geometry, _spread(colour, alpha) if alpha else colour)
-    if alpha:
-        y = concatenate([y, _upscale_alpha(network, geometry, alpha)], axis=1)
+    y = upscale_planes(network, geometry, to_planes(picture))
     return Graph({"picture": picture}, {"result": to_pixels(y, result_dtype)})
+
+
+def upscale_planes(network: Network, geometry: Geometry, planes: Tensor) -> Tensor:
+    colour, alpha = split_alpha(planes)
+    y = _upscale_colour(network, geometry, _spread(colour, alpha) if alpha else colour)
+    return concatenate([y, _upscale_alpha(network, geometry, alpha)], axis=1) if alpha else y
 
 
 def to_planes(picture: Tensor) -> Tensor:

@@ -4,22 +4,19 @@ The filter's places and weights are inputs, so one program serves every pair of 
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache
 
 import numpy as np
 
-from convolt.backends.device import Device
-from convolt.compiler.lowering import compile_graph
-from convolt.compiler.program import Precision, Program
-from convolt.graph.build import elementwise, placeholder, stored
+from convolt.graph.build import constant, elementwise, placeholder, stored
 from convolt.graph.core import Graph, Tensor, open_size
 from convolt.graph.indexing import gather
 from convolt.graph.movement import concatenate, replaced, reshape, squeeze, unsqueeze
 from convolt.graph.reduction import reduce
-from convolt.runtime.overflow import Guard
 from convolt.scalar.dtypes import Array, DType
-from convolt.upscaling.devices import Lane, Routine
+from convolt.scalar.index import known
+from convolt.upscaling.devices import Lane, Routine, plain_routine
 from convolt.upscaling.pixels import split_alpha, to_pixels, to_planes
 from convolt.upscaling.raster import Raster, Sides
 from convolt.upscaling.tiles import Cut, Grid, Tile
@@ -78,32 +75,34 @@ class _Axis:
         return first.clip(0, self._old - self._taps)
 
 
+def resize_whole(planes: Tensor, sides: Sides) -> Tensor:
+    """The same as a part of a graph, for (1, bands, height, width) of known sizes."""
+    tables: dict[str, Array] = {}
+    for axis, old, new in zip((2, 3), known(planes.shape[2:]), sides, strict=True):
+        tables |= _Axis(old, new, new).tables(Cut(slice(0, old), slice(None), slice(0, new)), axis)
+    return _resize(planes, {name: constant(table) for name, table in tables.items()})
+
+
 @cache
 def _routine(bands: int, dtype: DType) -> Routine:
-    def compile(device: Device, precision: Precision) -> Program:
-        return compile_graph(_graph(bands, dtype), device.machine, device.limits, precision)
-
-    return Routine(compile, Guard("resizing", "fp32"))
-
-
-def _graph(bands: int, dtype: DType) -> Graph:
     inputs = {"picture": placeholder((open_size(0), open_size(1), bands), dtype)}
     for axis in (2, 3):
         table = open_size(2 * axis - 2), open_size(2 * axis - 1)
         inputs |= {f"places {axis}": placeholder(table, DType.I32), f"weights {axis}": placeholder(table)}
+    return plain_routine(Graph(inputs, {"result": to_pixels(_resize(to_planes(inputs["picture"]), inputs), dtype)}))
 
+
+def _resize(planes: Tensor, tables: Mapping[str, Tensor]) -> Tensor:
     def filtered(x: Tensor) -> Tensor:
         for axis in (2, 3):
-            places, weights = inputs[f"places {axis}"], inputs[f"weights {axis}"]
+            places, weights = tables[f"places {axis}"], tables[f"weights {axis}"]
             shape = replaced([1] * 4, axis, *places.shape)
             terms = gather(unsqueeze(x, [axis + 1]), {axis: reshape(places, shape)}) * reshape(weights, shape)
             x = stored(squeeze(reduce("add", terms, [axis + 1]), [axis + 1]))
         return x
 
-    colour, alpha = split_alpha(to_planes(inputs["picture"]))
-    if alpha:  # a colour counts as far as it is visible
-        cover = filtered(alpha + _FAINT)
-        y = concatenate([filtered(colour * (alpha + _FAINT)) / elementwise("maximum", cover, _FAINT / 2), cover], 1)
-    else:
-        y = filtered(colour)
-    return Graph(inputs, {"result": to_pixels(y, dtype)})
+    colour, alpha = split_alpha(planes)
+    if not alpha:
+        return filtered(colour)
+    cover = filtered(alpha + _FAINT)  # a colour counts as far as it is visible
+    return concatenate([filtered(colour * (alpha + _FAINT)) / elementwise("maximum", cover, _FAINT / 2), cover], 1)

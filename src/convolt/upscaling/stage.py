@@ -1,10 +1,11 @@
 """One pass of one network over a picture of any size."""
 
 import itertools
+import math
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ import numpy as np
 
 from convolt.compiler.program import Precision
 from convolt.formats.network import Network
-from convolt.graph.core import Graph
+from convolt.graph.core import Graph, Tensor
 from convolt.recent import Recent
 from convolt.runtime.overflow import Guard
 from convolt.runtime.source import ModelSource
@@ -20,12 +21,12 @@ from convolt.scalar.dtypes import Array, DType
 from convolt.upscaling import pooling
 from convolt.upscaling.ahead import map_ahead
 from convolt.upscaling.devices import Devices, Lane, Routine
-from convolt.upscaling.geometry import measure
-from convolt.upscaling.pixels import wrap
+from convolt.upscaling.geometry import Geometry, measure
+from convolt.upscaling.pixels import upscale_planes, wrap
 from convolt.upscaling.raster import Raster, Sides
 from convolt.upscaling.reach import reach
 from convolt.upscaling.tiles import Grid, Tile
-from convolt.upscaling.tiling import Footprint, choose_tiling
+from convolt.upscaling.tiling import Footprint, Tiling, choose_tiling
 
 _KEPT_GRIDS = 64
 #: The means of a tile with sides up to this stray so far from the picture's that they are worth a second survey.
@@ -65,7 +66,7 @@ class Stage:
     def __init__(
         self, source: ModelSource, devices: Devices, precision: Precision | None, tta: bool, tile: int | None
     ) -> None:
-        self._source, self._devices, self._step = source, devices, tile
+        self._source, self._devices, self._precision, self._step = source, devices, precision, tile
         self._views = _ALL_VIEWS if tta else [View()]
         self._geometry = source.derive("geometry", measure)
         self._guards = {
@@ -98,14 +99,41 @@ class Stage:
             if grid := self._grids.get((shape, source.dtype)):
                 return grid
             routines = self._routines(source.bands, source.dtype)
-            plain, footprint = routines.plain, routines.footprint
-            programs = {device: plain.program(device, plain.guard.precision) for device in self._devices.all}
-            tiling = choose_tiling(shape, self._geometry, footprint, programs, self._step)
+            footprint = routines.footprint
+            tiling = self._tiling(shape, routines.plain, self._geometry, footprint)
             grid = self._grids[shape, source.dtype] = tiling.grid(self.scale)
         if not grid.is_whole and (footprint.reach is None or tiling.overlap < footprint.reach):
             message = f"{self._source.name} looks farther than its tiles can overlap, so seams may show"
             warnings.warn(message, RuntimeWarning, stacklevel=1)
         return grid
+
+    def preferring(self, precision: Precision) -> "Stage":
+        """Its like that computes in `precision` whatever the pixels' depth, unless the user has chosen one."""
+        return Stage(self._source, self._devices, self._precision or precision, len(self._views) > 1, self._step)
+
+    def around(self, key: str, build: Callable[[Callable[[Tensor], Tensor]], Graph]) -> Routine:
+        """The graph that `build` makes, given a pass over planes from 0 to 1. All else in it is told by `key`."""
+
+        def graph(network: Network) -> Graph:
+            return build(partial(upscale_planes, network, self._geometry))
+
+        return Routine(partial(self._source.compile, key, graph), self._guards[DType.U16])
+
+    def exact_tiling(self, shape: tuple[int, int, int], multiple: int, margin: int) -> Tiling | None:
+        """Tiles for a graph `around` it that looks `margin` pixels farther. None if one run of each is not enough."""
+        if len(self._views) > 1:
+            return None
+        routines = self._routines(shape[2], DType.U16)
+        geometry = replace(self._geometry, multiple=math.lcm(self._geometry.multiple, multiple))
+        own = routines.footprint
+        reach = None if own.reach is None else own.reach + margin
+        tiling = self._tiling(shape, routines.plain, geometry, replace(own, reach=reach))
+        is_exact = reach is not None and tiling.overlap >= reach and not own.has_pooling
+        return tiling if tiling.is_whole or is_exact else None
+
+    def _tiling(self, shape: tuple[int, int, int], plain: Routine, geometry: Geometry, footprint: Footprint) -> Tiling:
+        programs = {device: plain.program(device, plain.guard.precision) for device in self._devices.all}
+        return choose_tiling(shape, geometry, footprint, programs, self._step)
 
     def _survey(self, lane: Lane, routines: _Routines, grid: Grid, source: Raster, view: View) -> dict[str, Array]:
         def totals(routine: Routine, pooled: Mapping[str, Array], tile: Tile) -> dict[str, Array]:

@@ -80,6 +80,10 @@ class Tiling:
         )
         return height, width
 
+    @property
+    def is_whole(self) -> bool:
+        return self.tile == self.sides
+
     def grid(self, scale: int) -> Grid:
         return Grid(*(self._cuts(*axis, scale) for axis in zip(self.sides, self.steps, self.tile, strict=True)))
 

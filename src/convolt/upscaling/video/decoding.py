@@ -1,0 +1,183 @@
+"""Reads a video file through PyAV."""
+
+import contextlib
+import struct
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from fractions import Fraction
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import av
+from av.container import InputContainer
+from av.filter import Graph
+from av.stream import Disposition
+
+from convolt.errors import InputError
+from convolt.upscaling.video.av_frames import planar, planes_of
+from convolt.upscaling.video.clip import Clip, Frame, Tags
+from convolt.upscaling.video.pixel_format import FULL, UNSPECIFIED
+
+#: How much of the length that a file declares may be missing: seconds, and a share of it.
+_SLACK, _SLACK_SHARE = 0.25, 0.02
+_RESERVED_MATRIX = 3
+_LIBVPX = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
+
+
+class Decoder:
+    """A file is opened twice. Its first frame says more than its header, and the streams beside it must start whole."""
+
+    def __init__(self, path: Path) -> None:
+        self.name = str(path)
+        #: The files of attached pictures, by their streams.
+        self.covers: dict[int, bytes] = {}
+        #: Is given each packet of the other streams, by the thread that reads the frames.
+        self.on_packet: Callable[[av.Packet[Any]], None] = self._keep_cover
+        with self._reading():
+            with self._open(path) as self.container:
+                if not (first := next(self._decoded(), None)):
+                    raise InputError(f"{path}: it has no frame that can be decoded")
+                self.clip = self._describe(first)
+            self.container = self._open(path)
+
+    def close(self) -> None:
+        self.container.close()
+
+    @property
+    def video(self) -> av.VideoStream:
+        """The stream that is upscaled."""
+        moving = [each for each in self.container.streams.video if not each.disposition & Disposition.attached_pic]
+        if not moving:
+            raise InputError(f"{self.name}: it has no video stream")
+        return max(moving, key=lambda each: bool(each.disposition & Disposition.default))
+
+    def frames(self) -> Iterator[Frame]:
+        """All in the size and the format of the first."""
+        clip = self.clip
+        with self._reading():
+            for frame in _progressive(self._timed(self._decoded())):
+                start, duration = (round(n * frame.time_base / clip.tick) for n in (frame.pts or 0, frame.duration))
+                yield Frame(planes_of(frame, clip.format, clip.sides), start, duration)
+
+    def _open(self, path: Path) -> InputContainer:
+        if not path.is_file():
+            raise InputError(f"{path}: " + ("it is not a file" if path.exists() else "there is no such file"))
+        return av.open(f"file:{path}", "r", options={"protocol_whitelist": "file"})  # a name is never an address
+
+    def _keep_cover(self, packet: av.Packet[Any]) -> None:
+        """They come before any frame."""
+        if packet.size and packet.stream and packet.stream.disposition & Disposition.attached_pic:
+            self.covers[packet.stream_index] = bytes(packet)
+
+    def _describe(self, first: av.VideoFrame) -> Clip:
+        video, format, seconds = self.video, planar(first.format), (self.container.duration or 0) / av.time_base
+        extras = {each.type.name: bytes(each) for each in first.side_data.values()}
+        tags = Tags(
+            first.colorspace,
+            FULL if first.format.name.startswith("yuvj") else first.color_range,
+            first.chroma_location,
+            first.color_primaries,
+            first.color_trc,
+            extras.get("MASTERING_DISPLAY_METADATA", b""),
+            extras.get("CONTENT_LIGHT_LEVEL", b""),
+        )
+        if tags.matrix == _RESERVED_MATRIX or (format.family != "gbr" and not tags.matrix and format.steps != (1, 1)):
+            tags = replace(tags, matrix=UNSPECIFIED)
+        rate = _fraction(video.guessed_rate) or _fraction(video.average_rate) or Fraction(25)
+        return Clip(
+            (first.height, first.width),
+            format,
+            tags,
+            rate,
+            _fraction(video.time_base) or 1 / rate,
+            _fraction(video.sample_aspect_ratio or video.cctx.sample_aspect_ratio),
+            struct.unpack("9i", extras["DISPLAYMATRIX"]) if "DISPLAYMATRIX" in extras else None,
+            video.frames or round(seconds * (_fraction(video.average_rate) or rate)) or None,
+        )
+
+    def _decoded(self) -> Iterator[av.VideoFrame]:
+        video, has_begun, end = self.video, False, 0.0
+        if video.cctx is None:
+            raise InputError(f"{self.name}: its video is of a kind that cannot be decoded")
+        context = _context(video)
+        context.thread_type = "AUTO"
+        for packet in self.container.demux():
+            if packet.pts is not None:
+                end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
+            if packet.stream is not video:
+                self.on_packet(packet)
+                continue
+            try:
+                frames = context.decode(packet)
+            except av.InvalidDataError:
+                if has_begun:
+                    raise
+                continue  # a recording may start between two key frames
+            has_begun = has_begun or bool(frames)
+            yield from frames
+        self._check_length(end)
+
+    def _check_length(self, end: float) -> None:
+        declared = (self.container.duration or 0) / av.time_base
+        is_exact = self.container.format.name.startswith(("matroska", "mov"))
+        if is_exact and declared - end > _SLACK + _SLACK_SHARE * declared:
+            raise self._damaged(f"it ends after {end:.1f} of {declared:.1f} seconds")
+
+    def _timed(self, frames: Iterable[av.VideoFrame]) -> Iterator[av.VideoFrame]:
+        """A frame with no time of its own, or with one that is past, follows the one before it."""
+        clip, last, usual = self.clip, None, max(round(1 / (self.clip.rate * self.clip.tick)), 1)
+        for frame in frames:
+            start = frame.best_effort_timestamp
+            if start is None:
+                start = 0 if last is None else last + usual
+            frame.pts = last = start if last is None else max(start, last + 1)
+            frame.time_base = clip.tick
+            yield frame
+
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise InputError(f"{self.name}: it cannot be read ({error.strerror})") from None
+        except av.FFmpegError as error:
+            raise self._damaged(str(error.strerror)) from None
+
+    def _damaged(self, cause: str) -> InputError:
+        way_out = "ffmpeg may be able to save the rest"
+        return InputError(f"{self.name}: it is damaged, cut short or not a video ({cause}); {way_out}")
+
+
+def _context(video: av.VideoStream) -> av.VideoCodecContext:
+    """WebM keeps transparency beside the frames, where only libvpx looks for it."""
+    own = video.cctx
+    if own.name not in _LIBVPX or {key.lower(): x for key, x in video.metadata.items()}.get("alpha_mode") != "1":
+        return own
+    context = av.Codec(_LIBVPX[own.name]).create("video")
+    for tag in ("colorspace", "color_range", "color_primaries", "color_trc", "chroma_sample_location"):
+        setattr(context, tag, getattr(own, tag))
+    return context
+
+
+def _progressive(frames: Iterator[av.VideoFrame]) -> Iterator[av.VideoFrame]:
+    """A network would smear two fields into each other. So from the first interlaced frame on, a filter joins them."""
+    for first in frames:
+        if first.interlaced_frame:
+            break
+        yield first
+    else:
+        return
+    graph = Graph()
+    source = graph.add_buffer(first, time_base=first.time_base)
+    joiner = graph.add("bwdif", "mode=send_frame:deint=interlaced")
+    graph.link_nodes(source, joiner, graph.add("buffersink")).configure()
+    for frame in chain([first], frames, [None]):
+        graph.vpush(frame and frame.reformat(first.width, first.height, first.format))
+        with contextlib.suppress(av.BlockingIOError, av.EOFError):
+            while True:
+                yield graph.vpull()
+
+
+def _fraction(ratio: av.AVRational | None) -> Fraction | None:
+    return Fraction(ratio.numerator, ratio.denominator) if ratio else None

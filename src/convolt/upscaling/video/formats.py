@@ -1,0 +1,54 @@
+"""The kinds of video file, by their names."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from convolt.errors import InputError
+
+#: Stands for the standard input or output.
+PIPE = Path("-")
+
+
+@dataclass(frozen=True)
+class Container:
+    name: str
+    muxer: str  # FFmpeg's
+    codecs: tuple[str, ...]  # by default, the first that suits the pixels
+
+
+Y4M = Container("Y4M", "yuv4mpegpipe", ())
+MATROSKA = Container("Matroska", "matroska", ("h264", "hevc", "ffv1"))
+_MP4 = Container("MP4", "mp4", ("h264", "hevc"))
+
+WRITTEN = {
+    ".mkv": MATROSKA,
+    ".mp4": _MP4,
+    ".m4v": _MP4,
+    ".mov": Container("QuickTime", "mov", ("h264", "hevc", "prores")),
+    ".webm": Container("WebM", "webm", ("vp9", "av1")),
+    ".y4m": Y4M,
+}
+_READ = {
+    *WRITTEN,
+    *(".3gp", ".asf", ".avi", ".dv", ".flv", ".m2ts", ".mpeg", ".mpg", ".mts", ".mxf", ".nut", ".ogv", ".ts", ".vob"),
+    *(".wmv", ".264", ".265", ".h264", ".hevc", ".ivf", ".m2v"),
+}
+
+
+def is_video(path: Path) -> bool:
+    return path == PIPE or (path.suffix.lower() in _READ and not path.is_dir())
+
+
+def is_stream(path: Path) -> bool:
+    """Whether it is a pipe, with a name or without."""
+    return path == PIPE or path.is_fifo()
+
+
+def is_y4m(path: Path) -> bool:
+    return is_stream(path) or path.suffix.lower() == ".y4m"
+
+
+def container_of(path: Path) -> Container:
+    if not (found := Y4M if is_y4m(path) else WRITTEN.get(path.suffix.lower())):
+        raise InputError(f"{path}: a video's name must end in one of {', '.join(WRITTEN)}, or be - for Y4M on a pipe")
+    return found
