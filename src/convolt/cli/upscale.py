@@ -7,8 +7,10 @@ import re
 import sys
 import threading
 from collections.abc import Callable, Generator, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Option
@@ -75,13 +77,15 @@ def upscale(
     tile: Annotated[int | None, Option(min=1, help="The longest side of a tile. By default, what fits.")] = None,
     jobs: Annotated[int | None, Option(min=1, help="Files in progress at once. By default, by the cores.")] = None,
     max_pixels: Annotated[int | None, Option(min=1, help="Of a picture or a result. By default 2^30.")] = None,
+    cluster: Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler, to share out pictures.")] = None,
 ) -> None:
     """Enlarge or denoise pictures and video."""
     if scale is not None and (width or height):
         raise InputError("--scale goes without --width and --height")
     if overwrite and skip_existing:
         raise InputError("--overwrite and --skip-existing cannot go together")
-    start_opening(device)
+    if cluster is None:
+        start_opening(device)
     from convolt.upscaling.batch import Existing, Settings
     from convolt.upscaling.jobs import plan_jobs
     from convolt.upscaling.sizing import MAX_PIXELS, Sizing
@@ -94,10 +98,20 @@ def upscale(
     has_video = any(map(is_video, inputs)) or output == "-"
     if not has_video and (codec or pixel_format or matrix or drop):
         raise InputError("--codec, --pixel-format, --matrix and --drop are for video, and no input is named as one")
+    if has_video and cluster is not None:
+        raise InputError("--cluster shares out pictures, not videos; run each video on a machine of its own")
     planned = plan_videos(inputs, output, format) if has_video else plan_jobs(inputs, output, format, recursive)
-    upscaler = Upscaler(model, noise, device, precision=precision.value if precision else None, tta=tta, tile=tile)
-    sizing = Sizing(upscaler.scale if scale is None else scale, width, height, max_pixels or MAX_PIXELS)
+    options: dict[str, Any] = {"device": device, "precision": precision and precision.value, "tta": tta, "tile": tile}
+    sizing = Sizing(Sizing.scale if scale is None else scale, width, height, max_pixels or MAX_PIXELS)
     existing = Existing.OVERWRITE if overwrite else Existing.SKIP if skip_existing else Existing.FAIL
+    if cluster is not None:
+        from convolt.upscaling.cluster import Order, run_on_cluster
+
+        order = Order(model, noise, options, Settings(sizing, encoding, existing), takes_models_scale=scale is None)
+        report(len(planned), partial(run_on_cluster, cluster, order, planned, jobs))
+        return
+    upscaler = Upscaler(model, noise, **options)
+    sizing = replace(sizing, scale=upscaler.scale) if scale is None else sizing
     if has_video:
         settings = video_settings(sizing, codec, quality, pixel_format, matrix, drop)
         _report_errors(run_videos(upscaler, planned, settings, existing), len(planned), "videos")
