@@ -6,7 +6,7 @@ import warnings
 
 import typer
 
-from convolt.cli import bench, devices, inspect, run, tune, upscale
+from convolt.cli import bench, compat, devices, inspect, run, tune, upscale
 from convolt.cli.text import printable
 from convolt.errors import Error
 
@@ -19,6 +19,7 @@ app = typer.Typer(
 )
 for _command in (upscale.upscale, run.run, inspect.inspect, bench.bench, tune.tune, devices.devices):
     app.command()(_command)
+app.command(context_settings={"allow_interspersed_args": False})(compat.compat)
 
 
 def main() -> None:
@@ -26,6 +27,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for a label that the terminal's encoding lacks
     try:
-        app(prog_name="convolt")
+        # On Windows, Typer expands wildcards. The old tools did not, and the names of their results have brackets.
+        app(prog_name="convolt", windows_expand_args=sys.argv[1:2] != ["compat"])
     except Error as error:
         sys.exit(f"convolt: {printable(str(error))}")

@@ -65,15 +65,21 @@ def expand(path: Path, output: Path | None, recursive: bool, has_company: bool) 
         return
     named = _absolute(path) if path.name in ("", "..") else path
     home = (output / named.name if has_company else output) if output else named.parent / (named.name + _MARK)
-    faults, results = list[OSError](), (output or home).resolve()
-    for parent, folders, files in os.walk(path, onerror=faults.append):
+    for job in find_pictures(path, recursive, results=output or home):
+        yield replace(job, target=home / job.target)
+
+
+def find_pictures(folder: Path, recursive: bool, results: Path | None) -> Iterator[Job]:
+    """Each with its place in `folder` as its target. A folder within that is to take the `results` is passed over."""
+    faults, results = list[OSError](), results and results.resolve()
+    for parent, folders, files in os.walk(folder, onerror=faults.append):
         visible = (name for name in folders if recursive and not name.startswith("."))
         folders[:] = sorted(name for name in visible if Path(parent, name).resolve() != results)
         for source in (Path(parent, name) for name in sorted(files) if not name.startswith(".")):
             if source.suffix.lower() in BY_SUFFIX:
-                yield Job(source, home / source.relative_to(path))
+                yield Job(source, source.relative_to(folder))
     for error in faults:
-        yield Job(Path(error.filename), home, f"{error.filename}: it cannot be read ({error.strerror})")
+        yield Job(Path(error.filename), Path(), f"{error.filename}: it cannot be read ({error.strerror})")
 
 
 def _in_format(job: Job, suffix: str | None) -> Job:
