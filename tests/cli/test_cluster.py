@@ -115,6 +115,15 @@ def test_a_worker_that_is_killed_half_way_changes_nothing(upscale, client, on_wo
     assert Path("died").exists() and tree("spread") == tree("local")
 
 
+def test_a_picture_that_keeps_killing_workers_is_a_bad_file(upscale, client, on_workers, monkeypatch, capsys):
+    monkeypatch.setattr(client.cluster.scheduler, "allowed_failures", 0)
+    on_workers(
+        batch, "read_picture", lambda real, x, *rest: psutil.Process().kill() if x.stem == "2" else real(x, *rest)
+    )
+    assert "1 of 6 pictures failed" in upscale("in -o out --jobs 1") and len(tree("out")) == 5
+    assert "2.png: each worker that took it died" in capsys.readouterr().err
+
+
 def test_results_that_exist_and_bad_pictures_are_treated_as_in_a_local_run(upscale, capsys):
     Path("in/bad.png").touch()
     Path("out").mkdir()
