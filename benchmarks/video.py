@@ -29,7 +29,6 @@ from convolt.graph.build import placeholder
 from convolt.graph.core import Graph
 from convolt.runtime.engine import Engine
 from convolt.upscaling.ahead import map_ahead
-from convolt.upscaling.video.access import devices_of
 from convolt.upscaling.video.clip import Frame
 from convolt.upscaling.video.frames import frame_upscaler
 from convolt.upscaling.video.y4m import Y4mReader, y4m_writer
@@ -129,7 +128,7 @@ def print_stages(model: Path, device: str, scenes: list[np.ndarray], root: Path,
     reader.close()
 
     small, large = planes(scenes[0], 1), reader.clip.remade((2 * HEIGHT, 2 * WIDTH), reader.clip.format)
-    upscale, turns = frame_upscaler(upscaler, reader.clip, large), devices_of(upscaler).turns
+    upscale, turns = frame_upscaler(upscaler, reader.clip, large), upscaler.devices.turns
     result = list(map_ahead(upscale, [small] * 2 * turns, turns))[-1]
     show("upload, kernels, download: one at a time", lambda: all(upscale(small) for _ in range(frames)))
     show(f"the same, {turns} at a time", lambda: all(map_ahead(upscale, [small] * frames, turns)))

@@ -22,7 +22,6 @@ from convolt.upscaling.stage import Stage, enlarged
 from convolt.upscaling.tiles import Grid
 from convolt.upscaling.tiling import Tiling
 from convolt.upscaling.upscaler import Upscaler
-from convolt.upscaling.video.access import devices_of, passes_of
 from convolt.upscaling.video.clip import Clip
 from convolt.upscaling.video.conversion import decode, encode, named, plane_inputs
 
@@ -33,12 +32,12 @@ def frame_upscaler(
     upscaler: Upscaler, source: Clip, result: Clip, checkpoint: Callable[[], None] = lambda: None
 ) -> Callable[[Planes], Planes]:
     """Threads may share it."""
-    passes = passes_of(upscaler, source.sides, result.sides)
+    passes = upscaler.passes(source.sides, result.sides)
     tuned = {stage: stage.preferring("fp16" if source.format.depth == 8 else "fp32") for stage in set(passes)}
     stages = [tuned[stage] for stage in passes]
     if not (tiling := _tiling(stages, source, result)):
-        return _by_way_of_rgb(stages, source, result, devices_of(upscaler).lane(checkpoint))
-    lane, scale = devices_of(upscaler).lane(checkpoint, is_pinned=True), stages[0].scale
+        return _by_way_of_rgb(stages, source, result, upscaler.devices.lane(checkpoint))
+    lane, scale = upscaler.devices.lane(checkpoint, is_pinned=True), stages[0].scale
     if tiling.is_whole:
         return partial(_run, lane, _fused(stages, source, source.sides, result, result.sides))
     routine = _fused(stages, source, tiling.tile, result, (scale * tiling.tile[0], scale * tiling.tile[1]))

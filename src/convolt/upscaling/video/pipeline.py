@@ -17,7 +17,6 @@ from convolt.upscaling.ahead import map_ahead, read_ahead
 from convolt.upscaling.batch import prepare_destination
 from convolt.upscaling.jobs import Job
 from convolt.upscaling.upscaler import Upscaler
-from convolt.upscaling.video.access import devices_of
 from convolt.upscaling.video.clip import Frame
 from convolt.upscaling.video.formats import is_stream, is_y4m
 from convolt.upscaling.video.frames import frame_upscaler
@@ -55,7 +54,7 @@ def upscale_video(
 
         frames = read_ahead(source.frames(), _READ_AHEAD, may_hang=is_stream(job.source))
         stack.enter_context(contextlib.closing(frames))
-        results = stack.enter_context(contextlib.closing(map_ahead(upscale, frames, devices_of(upscaler).turns)))
+        results = stack.enter_context(contextlib.closing(map_ahead(upscale, frames, upscaler.devices.turns)))
         stack.callback(is_stopping.set)
         for done, frame in enumerate(results, 1):
             write(frame)
