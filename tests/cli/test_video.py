@@ -254,6 +254,20 @@ def test_interlaced_frames_are_made_whole(upscale):
     assert new < old / 10 and times("out.mkv") == times("in.mkv")
 
 
+def test_a_clock_that_starts_again_is_joined_up(upscale):
+    Path("in.ts").write_bytes(2 * ffmpeg(f"{PATTERN} {TONE} -f mpegts -"))
+    assert upscale("in.ts -o out.mp4") is None
+    assert np.diff(times("out.mp4")) == pytest.approx([0.04] * 19, abs=0.03)
+    sound = [time for time, _ in packets("out.mp4", "a")]
+    assert sound[len(sound) // 2] - times("out.mp4")[10] == pytest.approx(sound[0] - times("out.mp4")[0], abs=0.002)
+
+
+def test_the_results_name_may_say_that_it_is_video(upscale):
+    ffmpeg(f"{PATTERN} -c:v ffv1 -pix_fmt bgr0 -f matroska clip")
+    assert upscale("clip -o out.mkv --codec ffv1") is None
+    assert np.array_equal(rgb("out.mkv")[:, ::2, ::2], rgb("clip"))
+
+
 def test_a_change_of_size_on_the_way_is_evened_out(upscale):
     Path("in.h264").write_bytes(b"".join(ffmpeg(f"{PATTERN} -s {size} -f h264 -") for size in ("64x48", "32x24")))
     assert upscale("in.h264 -o out.mkv") is None
@@ -304,6 +318,7 @@ def test_a_stream_that_does_not_fit_can_be_dropped(upscale):
         ("tone.mkv", "no video stream"),
         ("missing.mkv", "no such file"),
         ("-", "needs -o"),
+        pytest.param(f"{'n' * 300}.mkv", "name too long", id="long"),
     ],
 )
 def test_refusals_come_before_the_work_and_leave_nothing(upscale, no_work, refused_clips, line, message):

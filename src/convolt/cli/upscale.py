@@ -90,12 +90,12 @@ def upscale(
     from convolt.upscaling.jobs import plan_jobs
     from convolt.upscaling.sizing import MAX_PIXELS, Sizing
     from convolt.upscaling.upscaler import Upscaler
-    from convolt.upscaling.video.formats import is_video
+    from convolt.upscaling.video.formats import concerns_video
     from convolt.upscaling.video.jobs import plan_videos
     from convolt.upscaling.writing import PNG_COMPRESSION, Encoding
 
     encoding = Encoding(quality, PNG_COMPRESSION if compression is None else compression, _colour(background))
-    has_video = any(map(is_video, inputs)) or output == "-"
+    has_video = concerns_video(inputs, output)
     if not has_video and (codec or pixel_format or matrix or drop):
         raise InputError("--codec, --pixel-format, --matrix and --drop are for video, and no input is named as one")
     if has_video and cluster is not None:

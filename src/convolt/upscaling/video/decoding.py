@@ -2,7 +2,7 @@
 
 import contextlib
 import struct
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from fractions import Fraction
 from itertools import chain
@@ -12,12 +12,14 @@ from typing import Any
 import av
 from av.container import InputContainer
 from av.filter import Graph
+from av.format import Flags
 from av.stream import Disposition
 
 from convolt.errors import InputError
 from convolt.upscaling.video.av_frames import planar, planes_of
 from convolt.upscaling.video.clip import Clip, Frame, Tags
 from convolt.upscaling.video.pixel_format import FULL, UNSPECIFIED
+from convolt.upscaling.video.timeline import in_order, joined
 
 #: How much of the length that a file declares may be missing: seconds, and a share of it.
 _SLACK, _SLACK_SHARE = 0.25, 0.02
@@ -56,7 +58,7 @@ class Decoder:
         """All in the size and the format of the first."""
         clip = self.clip
         with self._reading():
-            for frame in _progressive(self._timed(self._decoded())):
+            for frame in _progressive(in_order(self._decoded(), clip)):
                 start, duration = (round(n * frame.time_base / clip.tick) for n in (frame.pts or 0, frame.duration))
                 yield Frame(planes_of(frame, clip.format, clip.sides), start, duration)
 
@@ -102,7 +104,8 @@ class Decoder:
             raise InputError(f"{self.name}: its video is of a kind that cannot be decoded")
         context = _context(video)
         context.thread_type = "AUTO"
-        for packet in self.container.demux():
+        packets, may_break = self.container.demux(), self.container.format.flags & Flags.ts_discont.value
+        for packet in joined(packets) if may_break else packets:
             if packet.pts is not None:
                 end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
             if packet.stream is not video:
@@ -123,17 +126,6 @@ class Decoder:
         is_exact = self.container.format.name.startswith(("matroska", "mov"))
         if is_exact and declared - end > _SLACK + _SLACK_SHARE * declared:
             raise self._damaged(f"it ends after {end:.1f} of {declared:.1f} seconds")
-
-    def _timed(self, frames: Iterable[av.VideoFrame]) -> Iterator[av.VideoFrame]:
-        """A frame with no time of its own, or with one that is past, follows the one before it."""
-        clip, last, usual = self.clip, None, max(round(1 / (self.clip.rate * self.clip.tick)), 1)
-        for frame in frames:
-            start = frame.best_effort_timestamp
-            if start is None:
-                start = 0 if last is None else last + usual
-            frame.pts = last = start if last is None else max(start, last + 1)
-            frame.time_base = clip.tick
-            yield frame
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[None]:

@@ -22,6 +22,7 @@ from convolt.upscaling.video.decoding import Decoder
 from convolt.upscaling.video.formats import WRITTEN, container_of
 from convolt.upscaling.video.pixel_format import PixelFormat
 from convolt.upscaling.video.streams import add_copy, copy_labels, lasting
+from convolt.upscaling.video.timeline import after
 
 _PREROLL = 0.1  # seconds that an audio decoder may need to settle
 
@@ -31,8 +32,8 @@ def formats_of(codec: Codec) -> dict[PixelFormat, str]:
     if codec.encoder not in av.codecs_available:
         raise InputError(f"this build of PyAV has no {codec.encoder}; choose another --codec")
     packings = [each for each in av.Codec(codec.encoder, "w").video_formats or () if each.components]
-    exact = {format: each.name for each in packings[::-1] if (format := planar(each)).name == each.name}
-    formats = {planar(each): each.name for each in packings[::-1] if not each.is_bayer and "f" not in each.name} | exact
+    packings.sort(key=lambda each: planar(each).name != each.name)
+    formats = {planar(each): each.name for each in reversed(packings)}  # planar if it can be, or else its first
     return {format: name for format, name in formats.items() if codec.has_alpha or not format.has_alpha}
 
 
@@ -42,7 +43,7 @@ def encoder(
 ) -> Iterator[Callable[[Frame], None]]:
     """While `source` is read, its `streams` are copied."""
     os.environ.setdefault("SVT_LOG", "1")  # which has no other way to be quiet
-    muxer, lock = container_of(path).muxer, threading.Lock()
+    muxer, lock, lasts = container_of(path).muxer, threading.Lock(), dict[int, int | None]()
     has_own_keys = muxer in ("mp4", "mov") and source and any("." in key for key in source.container.metadata)
     options = {"movflags": "use_metadata_tags"} if has_own_keys else {}  # such as a phone's com.apple.quicktime.make
     with replacing(path) as draft, _writing(path, codec), av.open(f"file:{draft}", "w", muxer, {}, options) as output:
@@ -53,6 +54,8 @@ def encoder(
 
         def copy(packet: av.Packet[Any]) -> None:
             if packet.size and not _is_hidden(packet) and (stream := copies.get(packet.stream_index)):
+                if stream.type == "audio":  # subtitles may start together
+                    lasts[stream.index] = after(packet, lasts.get(stream.index))
                 packet.stream = stream
                 with lock, _writing(path, codec):
                     output.mux(packet)

@@ -1,5 +1,8 @@
 """The kinds of video file, by their names."""
 
+import contextlib
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,12 +39,19 @@ _READ = {
 
 
 def is_video(path: Path) -> bool:
-    return path == PIPE or (path.suffix.lower() in _READ and not path.is_dir())
+    return path == PIPE or (path.suffix.lower() in _READ and not os.path.isdir(path))  # noqa: PTH112, which never raises
+
+
+def concerns_video(inputs: Sequence[Path], output: str | None) -> bool:
+    """The name of a single result may tell what that of its input does not."""
+    return any(map(is_video, inputs)) or output == "-" or (len(inputs) == 1 and is_video(Path(output or "")))
 
 
 def is_stream(path: Path) -> bool:
     """Whether it is a pipe, with a name or without."""
-    return path == PIPE or path.is_fifo()
+    with contextlib.suppress(OSError):
+        return path == PIPE or path.is_fifo()
+    return False
 
 
 def is_y4m(path: Path) -> bool:

@@ -15,7 +15,14 @@ def plan_videos(inputs: Sequence[Path], output: str | None, format: str | None) 
     suffix = None if format is None else f".{format.lower().removeprefix('.')}"
     if suffix and suffix not in WRITTEN:
         raise InputError(f'"{format}" is not a format for video ({", ".join(each[1:] for each in WRITTEN)} are)')
-    inputs, target = list(dict.fromkeys(inputs)), None if output is None else Path(output)
+    try:
+        return _plan(list(dict.fromkeys(inputs)), output, suffix)
+    except OSError as error:
+        raise InputError(f"{error.filename}: it cannot be used ({error.strerror})") from None
+
+
+def _plan(inputs: Sequence[Path], output: str | None, suffix: str | None) -> list[Job]:
+    target = None if output is None else Path(output)
     if len(inputs) == 1 and not inputs[0].is_dir() and output and (target == PIPE or names_a_file(output, inputs)):
         return [_single(inputs[0], Path(output), suffix)]
     if other := next((path for path in inputs if not is_video(path)), None):
