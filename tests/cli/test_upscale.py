@@ -235,3 +235,12 @@ def test_a_warm_start_parses_no_model_and_ten_times_the_height_takes_little_more
         peaks.append(int(peak))
         assert not {"onnx", "pooch", "PIL", "rich"} & set(modules)
     assert Image.open("10000_upscaled.png").size == (2000, 20_000) and peaks[1] < 1.5 * peaks[0]
+
+
+def test_threads_reach_the_processor(upscale, monkeypatch):
+    launch, seen = Engine.launch, set()
+    monkeypatch.setattr(
+        Engine, "launch", lambda engine, x: seen.add(engine.device.machine.threads) or launch(engine, x)
+    )
+    make("in.png")
+    assert upscale("in.png --threads 3") is None and seen == {3}

@@ -41,7 +41,7 @@ def pretend(monkeypatch, cpu):
     """Makes every name open a CPU with these traits."""
 
     def pretend(span_bytes=cpu.limits.span_bytes, **info):
-        def open_device(name):
+        def open_device(name, threads):
             device = copy.copy(cpu)
             device.info, device.limits = replace(cpu.info, id=name, **info), replace(cpu.limits, span_bytes=span_bytes)
             return device

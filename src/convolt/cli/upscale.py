@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
-from convolt.cli.options import Width
+from convolt.cli.options import Threads, Width
 from convolt.cli.progress import progress_bar
 from convolt.cli.text import printable
 from convolt.cli.video import Matrix, run_videos, video_settings
@@ -40,9 +40,19 @@ def upscale(
     ] = None,
     model: Annotated[
         str | None,
-        Option(help="cunet, upconv7-art, upconv7-photo, a waifu2x folder, a model's file, or hf://owner/repo/file."),
+        Option(
+            help="cunet, upconv7-art, upconv7-photo, a waifu2x folder, a model's file, or hf://owner/repo/file. "
+            "By default the built-in one."
+        ),
     ] = None,
-    noise: Annotated[int | None, Option(min=0, max=3, help="How strongly to remove JPEG artefacts.")] = None,
+    noise: Annotated[
+        int | None,
+        Option(
+            min=0,
+            max=3,
+            help="How strongly to remove JPEG artefacts. By default the built-in model goes by a JPEG's quality.",
+        ),
+    ] = None,
     scale: Annotated[float | None, Option(help="Any positive number; 1 only denoises. By default the model's.")] = None,
     width: Annotated[int | None, Option(min=1, help="Of the result, in place of a scale.")] = None,
     height: Annotated[int | None, Option(min=1, help="Likewise. Either one alone keeps the proportions.")] = None,
@@ -76,6 +86,7 @@ def upscale(
     precision: Annotated[Width | None, Option(help="By default fp16 for 8-bit pictures, else fp32.")] = None,
     tile: Annotated[int | None, Option(min=1, help="The longest side of a tile. By default, what fits.")] = None,
     jobs: Annotated[int | None, Option(min=1, help="Files in progress at once. By default, by the cores.")] = None,
+    threads: Threads = None,
     max_pixels: Annotated[int | None, Option(min=1, help="Of a picture or a result. By default 2^30.")] = None,
     cluster: Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler, to share out pictures.")] = None,
 ) -> None:
@@ -85,7 +96,7 @@ def upscale(
     if overwrite and skip_existing:
         raise InputError("--overwrite and --skip-existing cannot go together")
     if cluster is None:
-        start_opening(device)
+        start_opening(device, threads)
     from convolt.upscaling.batch import Existing, Settings
     from convolt.upscaling.jobs import plan_jobs
     from convolt.upscaling.sizing import MAX_PIXELS, Sizing
@@ -101,7 +112,8 @@ def upscale(
     if has_video and cluster is not None:
         raise InputError("--cluster shares out pictures, not videos; run each video on a machine of its own")
     planned = plan_videos(inputs, output, format) if has_video else plan_jobs(inputs, output, format, recursive)
-    options: dict[str, Any] = {"device": device, "precision": precision and precision.value, "tta": tta, "tile": tile}
+    options: dict[str, Any] = {"device": device, "threads": threads, "tta": tta, "tile": tile}
+    options["precision"] = precision and precision.value
     sizing = Sizing(Sizing.scale if scale is None else scale, width, height, max_pixels or MAX_PIXELS)
     existing = Existing.OVERWRITE if overwrite else Existing.SKIP if skip_existing else Existing.FAIL
     if cluster is not None:
@@ -143,14 +155,14 @@ def _report_errors(errors: Iterable[InputError], total: int, things: str) -> Non
         raise InputError(f"{failures} of {total} {things} failed")
 
 
-def start_opening(devices: str) -> None:
+def start_opening(devices: str, threads: int | None = None) -> None:
     """A driver takes about as long to start as the imports that follow, and holds no Python lock meanwhile."""
     from convolt.backends.discovery import open_device
 
     def open_all() -> None:
         with contextlib.suppress(Error):  # it is raised again where the device is needed
             for name in devices.split(","):
-                open_device(name.strip())
+                open_device(name.strip(), threads)
 
     threading.Thread(target=open_all, name="convolt-open").start()
 
