@@ -18,6 +18,7 @@ from av.stream import Disposition
 from convolt.errors import InputError
 from convolt.upscaling.video.av_frames import planar, planes_of
 from convolt.upscaling.video.clip import Clip, Frame, Tags
+from convolt.upscaling.video.formats import reading
 from convolt.upscaling.video.pixel_format import FULL, UNSPECIFIED
 from convolt.upscaling.video.timeline import in_order, joined
 
@@ -130,9 +131,8 @@ class Decoder:
     @contextlib.contextmanager
     def _reading(self) -> Iterator[None]:
         try:
-            yield
-        except OSError as error:
-            raise InputError(f"{self.name}: it cannot be read ({error.strerror})") from None
+            with reading(self.name):
+                yield
         except av.FFmpegError as error:
             raise self._damaged(str(error.strerror)) from None
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -62,3 +62,11 @@ def container_of(path: Path) -> Container:
     if not (found := Y4M if is_y4m(path) else WRITTEN.get(path.suffix.lower())):
         raise InputError(f"{path}: a video's name must end in one of {', '.join(WRITTEN)}, or be - for Y4M on a pipe")
     return found
+
+
+@contextlib.contextmanager
+def reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{name}: it cannot be read ({error.strerror})") from None

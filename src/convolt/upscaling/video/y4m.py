@@ -23,7 +23,7 @@ from convolt.destinations import replacing
 from convolt.errors import InputError
 from convolt.scalar.dtypes import Array
 from convolt.upscaling.video.clip import Clip, Frame, Tags
-from convolt.upscaling.video.formats import PIPE, is_stream
+from convolt.upscaling.video.formats import PIPE, is_stream, reading
 from convolt.upscaling.video.pixel_format import CENTRE, DEPTHS, FULL, LEFT, LIMITED, TOP_LEFT, PixelFormat
 
 _MAGIC, _FRAME = b"YUV4MPEG2 ", b"FRAME"
@@ -53,7 +53,7 @@ FORMATS = {format: name for name, format in _FORMATS.items()}
 class Y4mReader:
     def __init__(self, path: Path) -> None:
         self.name = "the standard input" if path == PIPE else str(path)
-        with self._reading():
+        with reading(self.name):
             self._file = FileIO(0, closefd=False) if path == PIPE else FileIO(path)
             try:
                 self.clip = self._read_header()
@@ -66,7 +66,7 @@ class Y4mReader:
 
     def frames(self) -> Iterator[Frame]:
         format, shapes = self.clip.format, self.clip.format.shapes(self.clip.sides)
-        with self._reading():
+        with reading(self.name):
             for number in itertools.count():
                 if not (line := self._line(len(_FRAME) + 1)):
                     return
@@ -101,13 +101,6 @@ class Y4mReader:
         while rest and (count := self._file.readinto(rest)):
             rest = rest[count:]
         return not rest
-
-    @contextlib.contextmanager
-    def _reading(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise InputError(f"{self.name}: it cannot be read ({error.strerror})") from None
 
 
 def _parse(name: str, words: Sequence[str]) -> Clip:
