@@ -5,16 +5,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from convolt.backends.cpu import emitter
 from convolt.backends.device import Processor
 from convolt.compiler.cpu_rules import CpuRules
 from convolt.compiler.gpu_conv_tilings import ConvTilings
-from convolt.graph.build import cast, constant, elementwise, placeholder
+from convolt.graph.build import constant, elementwise, placeholder
 from convolt.graph.convolution import conv, conv_transpose
 from convolt.graph.core import Graph, open_size
 from convolt.graph.movement import pad
 from convolt.kernels.conv.cpu_winograd import CpuWinograd
-from convolt.scalar.dtypes import DType
 from tests.support import Runner, check_graph, small_constant, small_integers
 
 #: (input shape, output channels, taps, options)
@@ -155,17 +153,3 @@ def test_a_small_picture_is_shared_out_between_any_number_of_threads(cpu, thread
     machine, arrays = replace(cpu.machine, threads=threads), {"x": small_integers(random, *x.shape)}
     (kernel,) = check_graph(Graph({"x": x}, {"y": y}), cpu, arrays, machine=machine, tolerance=1e-5 * (taps > 1))
     assert (np.prod(kernel.grid) > 1) == (threads > 1)
-
-
-@pytest.mark.parametrize("processor", [Processor(4, 32), Processor(8, 16), Processor(16, 32)], ids=str)
-@pytest.mark.parametrize("has_instruction", [True, False])
-def test_bytes_are_multiplied_in_pairs_and_wider_integers_are_not(cpu, processor, has_instruction, monkeypatch):
-    if not has_instruction:
-        monkeypatch.setattr(emitter, "_PAIRED_PRODUCTS", {})
-    random = np.random.default_rng(0)
-    for dtype, factors in [(DType.U8, DType.I16), (DType.U16, DType.I32)]:
-        x = placeholder((1, 19, 5, 8 + has_instruction), dtype)
-        y = conv(cast(x, DType.I32) - 3, constant(random.integers(-255, 256, (40, 19, 2, 2), "i4")))
-        arrays = {"x": random.integers(0, dtype.limits[1], x.shape, dtype.numpy, endpoint=True)}
-        (kernel,) = check_graph(Graph({"x": x}, {"y": y}), cpu, arrays, machine=processor)
-        assert kernel.registers.dtype is factors

@@ -33,6 +33,7 @@ class Processor:
     lanes: int  # fp32 numbers in a vector register
     registers: int  # vector registers
     threads: int = 1
+    byte_inputs: DType | None = None  # the bytes of which one instruction multiplies four by int8s, if it has one
 
 
 @dataclass(frozen=True)

@@ -1,33 +1,38 @@
 """Layouts and tile shapes for a CPU."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from convolt.backends.device import Processor
 from convolt.compiler.rules import Arithmetic, Choice, Rules
+from convolt.compiler.traits import holds
 from convolt.compiler.vectors import channel_lanes, depthwise_kernel, even_share, reduce_tiling, vector_tile
-from convolt.kernels.access import contiguous_axis
+from convolt.graph.primitives import Window
+from convolt.kernels.access import contiguous_axis, distance
 from convolt.kernels.conv.cpu_direct import CpuConv
+from convolt.kernels.conv.cpu_paired import CpuPair
 from convolt.kernels.conv.cpu_winograd import CpuWinograd
 from convolt.kernels.conv.flattening import flattened
 from convolt.kernels.conv.matmul_problem import MatMulProblem
 from convolt.kernels.conv.problem import ConvProblem
-from convolt.kernels.conv.register_tile import InnerProduct, OuterProduct, PairedProduct, RegisterTile
+from convolt.kernels.conv.register_tile import RegisterTile
 from convolt.kernels.conv.winograd import F2, F4, F6, Winograd
+from convolt.kernels.depthwise import DepthwiseConv
 from convolt.kernels.formula import Sink, Source
-from convolt.kernels.layout import ROW_MAJOR, Blocked, Layout
+from convolt.kernels.layout import CHANNELS, ROW_MAJOR, Blocked, Layout
 from convolt.kernels.map import MapKernel
 from convolt.kernels.reduce import ReduceKernel, ReduceProblem
 from convolt.kernels.traversal import Traversal
 from convolt.scalar.dtypes import DType
-from convolt.scalar.index import UNBOUNDED, bounds, ceil_div, known, product, round_up, symbols
+from convolt.scalar.index import bounds, ceil_div, known, product, round_up, symbols
 
-_HALO_BYTES = 128 << 10  # well inside any level 2 cache
-_WEIGHTS_BYTES = 128 << 10  # past which they no longer stay there from one tile to the next
+_CACHED_BYTES = 128 << 10  # of a halo or of weights, which then stay in any level 2 cache from one tile to the next
+_UNCACHED_BYTES = 512 << 10  # for each thread, past which a tensor no longer stays there from one layer to the next
+_CYCLES_PER_SPILL = 8  # for a vector of it to leave that cache and come back
 _CYCLES_PER_WEIGHT = 0.7  # to bring it from main memory
+_FLOATS = Arithmetic(DType.F32, DType.F32, may_transform=True)
 _WIDEST_PIXEL = 512  # channels, past which the code for one would take too long to compile
-_SHARES = 4  # workgroups for each thread, that keep them evenly busy whatever their number
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,7 @@ class CpuRules(Rules):
     processor: Processor
 
     half_storage = DType.F32  # converting fp16 would cost more than its bandwidth saves
+    prefers_integers = True
 
     def layout(self, channels: int) -> Layout:
         """All of a pixel's channels together, in whole vectors."""
@@ -54,42 +60,76 @@ class CpuRules(Rules):
         return [Choice(MapKernel(out, Traversal(vector_tile(out, width), threads=1, turns=turns)))]
 
     def reduce(self, problem: ReduceProblem) -> list[Choice]:
-        """A workgroup takes enough rows to be worth its call."""
-        tiling = reduce_tiling(problem, self.processor.lanes)
+        """A workgroup takes enough rows to be worth its call. Short windows leave the lanes to an axis that slides."""
+        tiling, lanes, x = reduce_tiling(problem, self.processor.lanes), self.processor.lanes, problem.stages[0].x
+        kept = [axis for axis in range(len(x.shape)) if axis not in problem.axes and bounds(x.shape[axis])[1] >= lanes]
+        along = min(
+            (axis for axis in kept if distance(x, axis, 1)), key=lambda axis: distance(x, axis, 1), default=None
+        )
+        if max(tiling.tile) < 4 and along is not None and distance(x, along, 1) <= 2:
+            tiling = replace(tiling, tile=tuple(lanes if axis == along else 1 for axis in range(len(x.shape))))
         turns = ceil_div(1024, bounds(ReduceKernel(problem, tiling).length)[1])
-        return [Choice(ReduceKernel(problem, replace(tiling, turns=turns)))]
+        return [Choice(ReduceKernel(problem, replace(tiling, turns=turns, has_inner_path=True)))]
 
     def depthwise(self, problem: ConvProblem, weights: Source, sums: DType) -> list[Choice]:
-        """Eight vectors of sums hide the latency of an FMA. A small result is not worth compiling that for."""
-        channels = channel_lanes(problem, self.processor.lanes)
-        registers, (_, down, right), width = self.processor.registers, problem.taps, bounds(problem.size[2])[1]
+        """A small result is not worth compiling a whole tile for."""
+        large = self._depthwise(problem, weights, sums)
+        channels = large.tile[2]
+        small = depthwise_kernel(problem, weights, sums, (1, 1, channels), 1, 64, registers=0)
+        return [Choice(large, product(problem.out.shape) >= 256 * channels), Choice(small)]
+
+    def conv_then_depthwise(
+        self, lead: ConvProblem, follower: ConvProblem, weights: Source, arithmetic: Arithmetic
+    ) -> list[Choice]:
+        """Where the tensor between them would not stay in the threads' caches, and few rows are computed twice."""
+        lanes, threads, (_, down, right) = self.processor.lanes, self.processor.threads, follower.windows
+        depthwise = self._depthwise(follower, weights, lead.out.operand.dtype.widened)
+        is_plain = len(lead.out.shape) == 4 and lead.groups == 1 and depthwise.tile[2] == lanes
+        if not is_plain or self._may_transform(lead, arithmetic) or not all(_has_halo(w) for w in (down, right)):
+            return []
+        rows, columns, _ = depthwise.tile
+        column_bytes = 4 * ((rows - 1) * down.stride + down.reach) * right.stride * round_up(lead.outputs, lanes)
+        across = even_share(
+            ceil_div(bounds(follower.size[2])[1], columns), ceil_div(2 * _CACHED_BYTES, column_bytes * columns)
+        )
+        length = min(bounds(lead.size[2])[1], (across * columns - 1) * right.stride + right.reach)
+        registers = self._registers(lead, arithmetic, length, spans=[1])
+        pair = CpuPair(lead, registers, _halos(lead), depthwise, (64 // rows, across), threads)
+        repeated = (down.reach - down.stride) * math.prod(lead.taps) * lead.inputs  # cycles, for each vector of a row
+        is_large = 4 * lead.pixels * lead.outputs >= _UNCACHED_BYTES * threads
+        return [Choice(pair, is_large & (repeated * pair.grid[1] <= _CYCLES_PER_SPILL * lead.size[1]))]
+
+    def _depthwise(self, problem: ConvProblem, weights: Source, sums: DType) -> DepthwiseConv:
+        """Eight vectors of sums hide the latency of an FMA."""
+        lanes, registers, (_, down, right) = self.processor.lanes, self.processor.registers, problem.taps
+        channels, width = channel_lanes(problem, lanes), bounds(problem.size[2])[1]
+        if channels > 1 and isinstance(count := problem.out.shape[CHANNELS], int):  # the last vector is masked
+            channels = max(channels, min(1 << (count - 1).bit_length(), lanes))
         if channels == 1:
-            tile, weights_registers = (8, self.processor.lanes, 1), 49
-        elif 3 * down * right <= registers:
-            tile, weights_registers = (2, even_share(width, 7), channels), registers * channels
-        else:  # one row of the window at a time
-            tile, weights_registers = (1, even_share(width, min(max(registers - right - 3, 8), 14)), channels), 1
-        large = depthwise_kernel(problem, weights, sums, tile, 1, 32, weights_registers)
-        small = depthwise_kernel(problem, weights, sums, (1, 1, 1), 1, 256, registers=0)
-        return [Choice(large, product(problem.out.shape) >= 1 << 12), Choice(small)]
+            return depthwise_kernel(problem, weights, sums, (8, lanes, 1), 1, 32, 49)
+        if 3 * down * right <= registers:
+            return depthwise_kernel(
+                problem, weights, sums, (2, even_share(width, 7), channels), 1, 32, registers * lanes
+            )
+        columns = even_share(width, min(max(registers - right - 3, 8), 14))  # one row of the window at a time
+        return depthwise_kernel(problem, weights, sums, (1, columns, channels), 1, 32, 1)
 
     def conv(self, problem: ConvProblem, arithmetic: Arithmetic) -> list[Choice]:
-        dtype, threads = (
-            DType.I16 if arithmetic.factors is DType.I16 else arithmetic.sums.widened,
-            self.processor.threads,
-        )
-        if arithmetic.may_transform and dtype.is_float and self._suits_winograd(problem):
+        if self._may_transform(problem, arithmetic):
             return self._winograd(problem)
         problem = flattened(problem)
-        whole = self._direct(problem, dtype)
-        tiles = bounds(product(whole.grid))[0]
-        choices = [Choice(whole, product(whole.grid) >= _SHARES * threads if threads > 1 else 1)]
-        choices.append(Choice(replace(whole, slices=self._slices(tiles, whole.panels))))
-        if isinstance(problem, MatMulProblem) and bounds(problem.pixels)[0] == 1 < bounds(problem.pixels)[1]:
-            # A classifier's head behind an open batch, which is usually one.
-            single = self._direct(problem, dtype, width=1)
-            choices.insert(0, Choice(replace(single, slices=self._slices(1, single.panels)), problem.pixels < 2))
-        return choices
+        if not isinstance(problem, MatMulProblem):
+            return [Choice(self._direct(problem, self._registers(problem, arithmetic, bounds(problem.size[2])[1])))]
+
+        def in_runs(rows: int) -> CpuConv:
+            registers = self._registers(problem, arithmetic, rows)
+            return self._direct(replace(problem, width=registers.pixels), registers)
+
+        # A classifier's head behind an open batch usually has one row.
+        return [Choice(in_runs(1), problem.pixels < 2), Choice(in_runs(bounds(problem.size[1])[1]))]
+
+    def _may_transform(self, problem: ConvProblem, arithmetic: Arithmetic) -> bool:
+        return arithmetic.may_transform and arithmetic.sums.is_float and self._suits_winograd(problem)
 
     def _suits_winograd(self, problem: ConvProblem) -> bool:
         """Thin layers spend more on the transforms than the product saves."""
@@ -99,98 +139,83 @@ class CpuRules(Rules):
         """Larger transforms save more products, but have more weights to read and waste more of a small picture."""
         size = (problem.batch, *problem.size[1:])
         if not symbols(*size):
-            return [
-                Choice(min((self._transformed(problem, each, known(size)) for each in (F6, F4, F2)), key=self._cycles))
-            ]
-        small = (1, 14, 14)
-        large, sliced = self._transformed(problem, F6), self._transformed(problem, F4, small)
-        return [Choice(large, product(large.grid) >= _SHARES * self.processor.threads), Choice(sliced)]
+            options = (self._transformed(problem, each, known(size)) for each in (F6, F4, F2))
+            return [Choice(min(options, key=self._cycles))]
+        large, small = self._transformed(problem, F6, (1, 1080, 1920)), self._transformed(problem, F4, (1, 14, 14))
+        return [Choice(large, problem.pixels >= 2 * large.block * F6.outputs**2), Choice(small)]
 
-    def _transformed(self, problem: ConvProblem, transform: Winograd, size: Sequence[int] = ()) -> CpuWinograd:
+    def _transformed(self, problem: ConvProblem, transform: Winograd, size: Sequence[int]) -> CpuWinograd:
         most = 3 * self.processor.lanes // 2  # tiles in a block; wider cores have larger caches
-        tiles = size[0] * math.prod(ceil_div(n, transform.outputs) for n in size[1:]) if size else UNBOUNDED
+        tiles = size[0] * math.prod(ceil_div(n, transform.outputs) for n in size[1:])
         block = even_share(tiles, most * F6.inputs // transform.inputs) if tiles < 8 * most else most
-        registers = self._outer_product(problem, DType.F32, block)
-        block = round_up(block, registers.pixels)
-        slices = self._slices(ceil_div(tiles, block), ceil_div(problem.outputs, registers.shape[1]), shares=1)
-        return CpuWinograd(problem, transform, registers, block, slices)
+        registers = self._registers(problem, _FLOATS, block, spans=[1])
+        return CpuWinograd(problem, transform, registers, round_up(block, registers.pixels), self.processor.threads)
 
     def _cycles(self, kernel: CpuWinograd) -> float:
-        problem, points, blocks = kernel.problem, kernel.transform.inputs**2, int(kernel.grid[1])
-        product_ = problem.inputs * problem.outputs * max(kernel.block / self.processor.lanes / 1.5, _CYCLES_PER_WEIGHT)
-        transforms = 5 * kernel.block * (problem.inputs * kernel.slices + problem.outputs) / self.processor.lanes
-        return blocks * points * (product_ + transforms)
+        """Of the busiest thread."""
+        problem, (groups, slices, blocks), lanes = kernel.problem, known(kernel.grid), self.processor.lanes
+        tiles = round_up(ceil_div(int(product(kernel.tiles)), blocks), kernel.registers.pixels)
+        outputs = ceil_div(kernel.panels, slices) * kernel.registers.shape[1]
+        products = problem.inputs * outputs * max(tiles / lanes, _CYCLES_PER_WEIGHT)
+        transforms = 5 * tiles * (problem.inputs + outputs) / lanes
+        return ceil_div(groups * slices * blocks, kernel.sharers) * kernel.transform.inputs**2 * (products + transforms)
 
-    def _slices(self, tiles: int, panels: int, shares: int = _SHARES) -> int:
-        """The fewest that give all threads about equal work. Each slice reads its tile's input again."""
-        threads = self.processor.threads
-
-        def duration(slices: int) -> float:
-            return ceil_div(tiles * slices, threads) * (ceil_div(panels, slices) + 0.1 / shares)
-
-        return min(range(1, min(panels, shares * threads) + 1), key=duration)
-
-    def _direct(self, problem: ConvProblem, dtype: DType, width: int | None = None) -> CpuConv:
-        is_matrix = isinstance(problem, MatMulProblem)
-        width = width or bounds(problem.size[1 if is_matrix else 2])[1]
-        candidates = self._outer_product(problem, dtype, width), self._inner_product(problem, dtype.widened)
-        registers = min(candidates, key=lambda candidate: _work(problem, candidate))
-        if isinstance(problem, MatMulProblem):
-            problem = replace(problem, width=registers.pixels)
-        halos = [window.stride < window.reach <= 4 * window.size for window in problem.windows[1:]]
-        height, across = bounds(problem.size[1])[1], ceil_div(min(bounds(problem.size[2])[1], width), registers.pixels)
-        is_large = 4 * math.prod(problem.taps) * problem.inputs * problem.outputs > _WEIGHTS_BYTES
-        budget = _HALO_BYTES * (4 if is_large else 1)  # large weights are read once for each tile
-        threads, panels = self.processor.threads, ceil_div(problem.outputs, registers.shape[1])
-        # Threads share out the panels of large weights if those go round, and otherwise the pixels.
-        is_sliced = is_large and (panels % threads == 0 or panels > _SHARES * threads)
-        pixels, sharers = 384 if is_sliced or any(halos) else 96, 1 if is_sliced else threads
-        runs = even_share(
-            across, ceil_div(48 if height > 1 else pixels, registers.pixels), sharers if height == 1 else 1
+    def _direct(self, problem: ConvProblem, registers: RegisterTile) -> CpuConv:
+        """The tile is halved until its halo fits into the cache."""
+        is_heavy = registers.dtype.size * math.prod(problem.taps) * problem.inputs * problem.outputs > _CACHED_BYTES
+        # Enough to pay for reading the weights or the halo's rim, and for thin rows to be long enough to stream in.
+        pixels = max(
+            384 if is_heavy or any(_halos(problem)) else 96, 6144 // max(problem.inputs, problem.outputs // 16)
         )
-        rows = even_share(height, max(pixels // (runs * registers.pixels), 1), sharers if across == runs else 1)
+        height, width = (bounds(size)[1] for size in problem.size[1:])
+        columns = max(pixels // 8, 48) if height > 1 else pixels
+        runs = even_share(ceil_div(width, registers.pixels), ceil_div(columns, registers.pixels))
+        rows = even_share(height, ceil_div(pixels, runs * registers.pixels))
         while True:
-            conv = CpuConv(problem, registers, (rows, runs * registers.pixels), (halos[0], halos[1]), 1)
-            if 4 * math.prod(conv.halo_shape) <= budget or rows == runs == 1:
-                return replace(conv, prefetches=is_large and rows * runs > 1)
-            if runs > 1 and (rows == 1 or runs * registers.pixels > 4 * rows):
-                runs = ceil_div(runs, 2)
-            else:
-                rows = ceil_div(rows, 2)
+            conv = CpuConv(problem, registers, (rows, runs * registers.pixels), _halos(problem), self.processor.threads)
+            if (
+                registers.dtype.size * math.prod(conv.halo_shape) <= _CACHED_BYTES * (4 if is_heavy else 1)
+                or rows == runs == 1
+            ):
+                return conv
+            is_wide = runs > 1 and (rows == 1 or conv.tile[1] > 4 * rows)
+            rows, runs = (rows, ceil_div(runs, 2)) if is_wide else (ceil_div(rows, 2), runs)
 
-    def _outer_product(self, problem: ConvProblem, dtype: DType, width: int = UNBOUNDED) -> OuterProduct:
-        """The one that takes least for `width` pixels, overhang included. A step takes its products or its loads."""
-        lanes = self.processor.lanes
+    def _inputs(self, arithmetic: Arithmetic) -> tuple[DType, int]:
+        """The narrowest type that the processor multiplies, and what must be added for the inputs to fit it."""
+        if arithmetic.byte_range and (dtype := self.processor.byte_inputs):
+            return dtype, 0 if holds(dtype, *arithmetic.byte_range) else int(dtype.limits[0]) - arithmetic.byte_range[0]
+        return DType.I16 if arithmetic.factors is DType.I16 else arithmetic.sums.widened, 0
 
-        def duration(tile: tuple[int, int]) -> float:
-            pixels, vectors = tile
-            step = max(pixels * vectors, pixels + vectors, 8) + (pixels + vectors) / 8
-            return ceil_div(width, pixels) * ceil_div(problem.outputs, vectors * lanes) * step
+    def _registers(
+        self, problem: ConvProblem, arithmetic: Arithmetic, width: int, spans: Sequence[int] = ()
+    ) -> RegisterTile:
+        """The one that takes least for a row of `width` pixels, with all padding."""
+        lanes, registers, (dtype, shift) = self.processor.lanes, self.processor.registers, self._inputs(arithmetic)
 
-        tiles = ((n, vectors) for vectors in range(1, 9) for n in range(1, self._pixels(vectors) + 1))
-        kind, terms = (
-            (PairedProduct, ceil_div(problem.inputs, 2)) if dtype is DType.I16 else (OuterProduct, problem.inputs)
-        )
-        steps = min(range(min(terms, 8), min(terms, 4) - 1, -1), key=lambda n: round_up(terms, n))
-        return kind(dtype, *min(tiles, key=duration), lanes, steps)
+        def duration(tile: RegisterTile) -> float:
+            """A step takes its products, its loads, or the latency of one product."""
+            sums, loads, (depth, channels) = tile.pixels * tile.vectors, tile.pixels + tile.vectors, tile.shape
+            steps = math.prod(problem.taps) * ceil_div(problem.inputs, depth) * tile.steps
+            adding_up = tile.pixels * 3 * (tile.vectors + tile.span.bit_length()) * (tile.span > 1)
+            run = steps * (max(sums, loads, 8) + loads / 8) + adding_up
+            return ceil_div(width, tile.pixels) * ceil_div(problem.outputs, channels) * run
 
-    def _inner_product(self, problem: ConvProblem, dtype: DType) -> InnerProduct:
-        lanes, vectors = self.processor.lanes, even_share(problem.outputs, self.processor.registers // 8 + 1)
-        return InnerProduct(
-            dtype, self._pixels(vectors), vectors, lanes, even_share(ceil_div(problem.inputs, lanes), 2)
-        )
+        def tiles(span: int) -> Iterator[RegisterTile]:
+            terms = ceil_div(problem.inputs, span * 4 // dtype.size)
+            steps = min(range(min(terms, 8), min(terms, 4) - 1, -1), key=lambda n: round_up(terms, n))
+            for vectors in range(1, 9):  # beside the sums, registers hold a row of weights and one input
+                most = min((registers - vectors - 1) // vectors, 12)
+                yield from (RegisterTile(dtype, n, vectors, lanes, steps, span, shift) for n in range(1, most + 1))
 
-    def _pixels(self, vectors: int) -> int:
-        """As many as the registers hold beside a row of weights and one input."""
-        return min(
-            (self.processor.registers - vectors - 1) // vectors,
-            12 // min(vectors, 2) if self.processor.registers < 32 else 12,
-        )
+        spans = spans or [1 << n for n in range(lanes.bit_length())]
+        return min((tile for span in spans for tile in tiles(span)), key=duration)
 
 
-def _work(problem: ConvProblem, registers: RegisterTile) -> int:
-    """Vector instructions for one pixel, padding included."""
-    (depth, channels), taps = registers.shape, math.prod(window.size for window in problem.windows)
-    outputs = round_up(problem.outputs, channels)
-    reductions = 8 * outputs if isinstance(registers, InnerProduct) else 0
-    return taps * round_up(problem.inputs, depth) * outputs // registers.weights_shape[-1] + reductions
+def _halos(problem: ConvProblem) -> tuple[bool, bool]:
+    return _has_halo(problem.windows[1]), _has_halo(problem.windows[2])
+
+
+def _has_halo(window: Window) -> bool:
+    """Whether neighbouring windows touch, and leave no wide gaps between their taps."""
+    return window.size > 1 and window.stride <= window.reach <= 4 * window.size

@@ -6,7 +6,7 @@ import numpy as np
 
 from convolt.compiler.program import Precision, Storage
 from convolt.compiler.rules import Rules
-from convolt.compiler.traits import find_traits
+from convolt.compiler.traits import find_traits, holds, value_range
 from convolt.graph.core import Graph, Tensor
 from convolt.kernels.layout import CHANNELS, ROW_MAJOR, Layout
 from convolt.scalar.dtypes import Array, DType
@@ -43,6 +43,8 @@ class Homes:
         traits, dtype = self._traits[tensor], tensor.dtype
         if self._precision and dtype.is_float:
             dtype = self._rules.half_storage if self._precision == "fp16" and traits.is_activation else DType.F32
+        elif dtype is DType.I32 and self._rules.prefers_integers:
+            dtype = next(each for each in (DType.U8, DType.I8, DType.I16, dtype) if holds(each, *value_range(tensor)))
         channels = tensor.shape[CHANNELS] if tensor.rank >= 3 and traits.has_channels else None
         return self.allocate(tensor, dtype, self._rules.layout(channels) if isinstance(channels, int) else ROW_MAJOR)
 

@@ -11,7 +11,7 @@ from convolt.compiler.operands import Operands
 from convolt.compiler.packing import pack_conv_weights, pack_matrices
 from convolt.compiler.program import Precision
 from convolt.compiler.rules import Arithmetic
-from convolt.compiler.traits import magnitude
+from convolt.compiler.traits import holds, value_range
 from convolt.graph.core import Tensor
 from convolt.graph.movement import broadcast
 from convolt.graph.primitives import Conv, Depthwise, MatMul, Window
@@ -59,14 +59,15 @@ class Layers:
         (x, weights), op = anchor.inputs, anchor.op
         if isinstance(op, Depthwise):
             return Arithmetic(x.dtype.widened, x.dtype.widened, may_transform=False)
-        factors = x.dtype
+        factors, byte_range = x.dtype, None
         if self.precision and x.dtype.is_float:
             factors = DType.F16 if self.precision == "fp16" and _suits_half(weights) else DType.F32
-        elif x.dtype is DType.I32 and max(magnitude(x), magnitude(weights)) < 1 << 15:
-            factors = DType.I16
+        elif x.dtype is DType.I32 and max(map(abs, (*value_range(x), *value_range(weights)))) < 1 << 15:
+            factors, (low, *_, high) = DType.I16, sorted((0, *value_range(x)))  # padding is zeros
+            byte_range = (low, high) if high - low < 256 and holds(DType.I8, *value_range(weights)) else None
         sums = (op.sums if isinstance(op, MatMul) else None) or (self.sums if factors is DType.F16 else None)
         may_transform = isinstance(op, Conv) and weights.value is not None and self.precision is not None
-        return Arithmetic(factors, sums or x.dtype.widened, may_transform)
+        return Arithmetic(factors, sums or x.dtype.widened, may_transform, byte_range)
 
 
 def label_of(anchor: Tensor) -> str:

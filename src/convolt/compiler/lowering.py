@@ -15,6 +15,7 @@ from convolt.compiler.hopper_rules import HopperRules
 from convolt.compiler.layers import Layer, Layers, flops_of, label_of
 from convolt.compiler.operands import Operands
 from convolt.compiler.program import Launch, Port, Precision, Program
+from convolt.compiler.quantized import multiply_integers
 from convolt.compiler.rules import Arithmetic, Choice, Rules
 from convolt.compiler.tap_splitting import split_taps
 from convolt.compiler.tuned import Winner, task_of
@@ -47,6 +48,7 @@ def compile_graph(
     """
     rules = rules_for(machine)
     if precision:
+        graph = multiply_integers(graph) if rules.prefers_integers else graph
         graph = split_taps(fold_factors(graph), partial(rules.splits_taps, is_half=precision == "fp16"))
     return _Lowering(graph, rules, limits, precision, sums, winners).program(layouts)
 

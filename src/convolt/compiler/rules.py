@@ -28,6 +28,7 @@ class Arithmetic:
     factors: DType
     sums: DType
     may_transform: bool  # whether Winograd's algorithm is allowed
+    byte_range: tuple[int, int] | None = None  # of the inputs, if it has at most 256 values and the weights fit int8
 
     @property
     def types(self) -> tuple[DType, DType]:
@@ -37,6 +38,8 @@ class Arithmetic:
 class Rules(ABC):
     #: The type in which floats are kept between kernels, in fp16 precision.
     half_storage: DType
+    #: Whether small integers are faster than floats, so that quantised layers should be computed and stored as such.
+    prefers_integers = False
 
     @abstractmethod
     def layout(self, channels: int) -> Layout:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from convolt.graph.core import Graph, Tensor
 from convolt.graph.primitives import Cast, Conv, Map, MatMul, Reduce, Reindex, Store, positions
 from convolt.kernels.layout import CHANNELS
+from convolt.scalar.dtypes import DType
 from convolt.scalar.index import symbols
 
 
@@ -41,16 +42,23 @@ def _derive(tensor: Tensor, inputs: list[Traits]) -> Traits:
     return Traits(any(each.is_activation for each in inputs), any(each.has_channels for each in alike))
 
 
-def magnitude(x: Tensor, depth: int = 8) -> float:
-    """A bound on the size of an integer tensor's elements. It looks `depth` operations back."""
-    limit = max(map(abs, x.dtype.limits))
+def value_range(x: Tensor, depth: int = 8) -> tuple[int, int]:
+    """Bounds on an integer tensor's elements. It looks `depth` operations back."""
+    limits = low, high = int(x.dtype.limits[0]), int(x.dtype.limits[1])
     if x.value is not None:
-        return max(abs(int(x.value.min())), abs(int(x.value.max())))
+        return int(x.value.min()), int(x.value.max())
     if depth == 0 or any(each.dtype.is_float for each in x.inputs):
-        return limit
-    match x.op:
-        case Cast() | Reindex() if x.dtype.is_signed:
-            return min(max(magnitude(each, depth - 1) for each in x.inputs), limit)
-        case Map(function="add" | "subtract") if x.dtype.is_signed:
-            return min(sum(magnitude(each, depth - 1) for each in x.inputs), limit)
-    return limit
+        return limits
+    ranges = [value_range(each, depth - 1) for each in x.inputs if isinstance(x.op, Cast | Reindex | Map)]
+    match x.op, ranges:
+        case Cast() | Reindex(), _:
+            low, high = min(low for low, _ in ranges), max(high for _, high in ranges)
+        case Map(function="add"), [(a, b), (c, d)]:
+            low, high = a + c, b + d
+        case Map(function="subtract"), [(a, b), (c, d)]:
+            low, high = a - d, b - c
+    return (low, high) if holds(x.dtype, low, high) else limits
+
+
+def holds(dtype: DType, *numbers: int) -> bool:
+    return dtype.limits[0] <= min(numbers) and max(numbers) <= dtype.limits[1]

@@ -14,10 +14,12 @@ import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from convolt.graph.primitives import move
 from convolt.kernels.access import Input, Output
-from convolt.kernels.formula import Sink, Source
+from convolt.kernels.formula import Pick, Read, Sink, Source
 from convolt.kernels.spec import KernelSpec
 from convolt.lang import Kernel, Value, lanes, select
+from convolt.lang.builder import comparisons
 from convolt.scalar.dtypes import DType
 from convolt.scalar.functions import FUNCTIONS, identity
 from convolt.scalar.index import Int, Shape, ceil_div, inside, minimum, product, unravel
@@ -52,6 +54,7 @@ class ReduceTiling:
     team: int = 1  # threads for one row; a power of two
     teams: int = 1  # in a workgroup
     turns: int = 1  # rows for each team, which then is one thread
+    has_inner_path: bool = False  # whether rows that meet no padding take a branch of their own, with no checks
 
 
 @dataclass(frozen=True)
@@ -62,10 +65,12 @@ class ReduceKernel(KernelSpec):
     def run(self, k: Kernel) -> None:
         (workgroup,), tiling = k.workgroup(self.grid), self.tiling
         for turn in k.loop(minimum(tiling.turns, self.rows - workgroup * tiling.turns) if tiling.turns > 1 else 1):
-            row, totals = _Row(k, self, (workgroup * tiling.turns + turn) * tiling.teams), list[Value]()
-            for stage in self.problem.stages:
-                totals.append(row.share(stage, row.combine(stage, totals)))
-            row.store(totals)
+            row = _Row(k, self, (workgroup * tiling.turns + turn) * tiling.teams)
+            for _ in row.paths():
+                totals = list[Value]()
+                for stage in self.problem.stages:
+                    totals.append(row.share(stage, row.combine(stage, totals)))
+                row.store(totals)
 
     @property
     def grid(self) -> Shape:
@@ -108,6 +113,22 @@ class _Row:
         kept = kernel.counts(is_reduced=False)
         self._place = dict(zip(kept, k.unravel(minimum(number, kernel.rows - 1), list(kept.values())), strict=True))
         self._spans_lanes = any(self._tiling.tile[axis] > 1 for axis in self._problem.axes)
+
+    def paths(self) -> Iterator[None]:
+        """Branches for a row that meets padding or not, and for one whose vector overhangs its axis or not."""
+        if not self._tiling.has_inner_path:
+            yield
+            return
+        k, x, tile = self._k, self._problem.stages[0].x, self._tiling.tile
+        first = [self._place.get(axis, 0) * n for axis, n in enumerate(tile)]
+        last = [i + tile[axis] - 1 if axis in self._place else x.shape[axis] - 1 for axis, i in enumerate(first)]
+        checks = [step.where for step in x.formula if isinstance(step, Read)]
+        checks = [
+            each for each in checks if comparisons(each) and not any(isinstance(step, Pick) for step in x.formula)
+        ]
+        for _ in k.cases(product((*move(checks, first), *move(checks, last)))):
+            for _ in k.cases(self._is_whole(self._place)):
+                yield
 
     def combine(self, stage: Stage, totals: Sequence[Value]) -> Value:
         """This thread's share of the row."""
@@ -165,7 +186,11 @@ class _Row:
 
     def _vector(self, place: dict[int, Int]) -> Iterator[Shape]:
         """The index of the vector at `place`, in one branch where it is whole and one where it overhangs its axis."""
+        unsettled = {axis: i for axis, i in place.items() if not (self._tiling.has_inner_path and axis in self._place)}
+        for _ in self._k.cases(self._is_whole(unsettled)):
+            yield tuple(place[axis] * n + lanes(n) if axis in place else 0 for axis, n in enumerate(self._tiling.tile))
+
+    def _is_whole(self, place: dict[int, Int]) -> Int:
         tile, shape = self._tiling.tile, self._problem.shape
         axes = [axis for axis in place if tile[axis] > 1 and shape[axis] % tile[axis] != 0]
-        for _ in self._k.cases(product((place[axis] + 1) * tile[axis] <= shape[axis] for axis in axes)):
-            yield tuple(place[axis] * n + lanes(n) if axis in place else 0 for axis, n in enumerate(tile))
+        return product((place[axis] + 1) * tile[axis] <= shape[axis] for axis in axes)

@@ -3,7 +3,7 @@
 from convolt.lang.buffer import Buffer, lane_count, lanes
 from convolt.lang.kernel import Kernel, parameter, parameter_values
 from convolt.lang.matrix import FragmentLayout, MatrixUnit, Role
-from convolt.lang.value import Value, Variable, concatenate, dot_pairs, fma, select, shuffle
+from convolt.lang.value import Value, Variable, concatenate, dot, fma, select, shuffle
 
 __all__ = [
     "Buffer",
@@ -14,7 +14,7 @@ __all__ = [
     "Value",
     "Variable",
     "concatenate",
-    "dot_pairs",
+    "dot",
     "fma",
     "lane_count",
     "lanes",

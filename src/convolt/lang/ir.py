@@ -50,7 +50,7 @@ class Primitive(Enum):
     REMAINDER = auto()  # as DIVIDE
     SHIFT_LEFT = auto()
     SHIFT_RIGHT = auto()  # arithmetic if the type is signed
-    DOT = auto()  # of (int16s, int16s, half as many int32s), to which it adds the products in pairs; on a CPU only
+    DOT = auto()  # of (narrow, narrow, int32s): each int32 gains the products in its own four bytes; on a CPU only
     # Integers and booleans.
     AND = auto()
     OR = auto()

@@ -150,9 +150,8 @@ def fma(a: Operand, b: Operand, c: Value) -> Value:
     return _compute(Primitive.FMA, a, b, c) if c.dtype.is_float else _compute(Primitive.MULTIPLY, a, b) + c
 
 
-def dot_pairs(a: Value, b: Value, c: Value) -> Value:
-    """`c + a[0::2] * b[0::2] + a[1::2] * b[1::2]`, of int16s. `a` may be one pair, which stands for all."""
-    a = shuffle([(a, lane % len(a)) for lane in range(len(b))])
+def dot(a: Value, b: Value, c: Value) -> Value:
+    """`c + a[0::2] * b[0::2] + a[1::2] * b[1::2]`, of int16s; or likewise in fours, of bytes and int8s."""
     return c._derive(ir.Compute(c.op.type, Primitive.DOT, (a.op, b.op, c.op)))
 
 

@@ -167,19 +167,21 @@ class _Interface:
     """What NumPy needs to view an array's address, and to keep the array alive meanwhile."""
 
     def __init__(self, array: DeviceArray) -> None:
-        layout, size, self._array = array.form.layout, array.form.dtype.size, array
-        start, strides = (
-            (layout.start, layout.strides)
-            if isinstance(layout, Strided)
-            else (0, dense_strides(array.shape, cast(Dense, layout)))
-        )
-        self.__array_interface__ = {
-            "version": 3,
-            "shape": array.shape,
-            "typestr": f"<u{size}",
-            "strides": tuple(stride * size for stride in strides),
-            "data": (cast(Addressed, array.memory).address + start * size, False),
-        }
+        (start, fields), self._array = _interface_fields(array.form), array
+        self.__array_interface__ = {**fields, "data": (cast(Addressed, array.memory).address + start, False)}
+
+
+@lru_cache(maxsize=256)
+def _interface_fields(form: Form) -> tuple[int, dict[str, object]]:
+    """The offset of the first element, in bytes, and the rest."""
+    layout, size = form.layout, form.dtype.size
+    start, strides = (
+        (layout.start, layout.strides)
+        if isinstance(layout, Strided)
+        else (0, dense_strides(form.shape, cast(Dense, layout)))
+    )
+    fields = {"version": 3, "shape": form.shape, "typestr": f"<u{size}", "strides": tuple(n * size for n in strides)}
+    return start * size, fields
 
 
 def host_view(array: DeviceArray) -> Array:

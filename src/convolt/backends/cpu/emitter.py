@@ -1,5 +1,7 @@
 """The CPU's dialect of LLVM IR. A workgroup is one call of the function, and its shared memory is scratch."""
 
+from functools import reduce
+
 from convolt.backends import llvm
 from convolt.backends.cpu import host
 from convolt.backends.cpu.halves import HalfConverter
@@ -7,12 +9,6 @@ from convolt.lang import ir
 from convolt.scalar.dtypes import DType
 
 _WIDEST_VECTOR = 64
-#: By the lanes of the result: the feature that it needs, and its name.
-_PAIRED_PRODUCTS = {
-    16: ("avx512bw", "llvm.x86.avx512.pmaddw.d.512"),
-    8: ("avx2", "llvm.x86.avx2.pmadd.wd"),
-    4: ("sse2", "llvm.x86.sse2.pmadd.wd"),
-}
 
 
 class CpuEmitter(llvm.Emitter):
@@ -59,15 +55,16 @@ class CpuEmitter(llvm.Emitter):
         if op.primitive is not ir.Primitive.DOT:
             return super().compute(op)
         (*factors, sums), type, count = op.arguments, self.type(op.type), op.type.lanes
-        feature, intrinsic = _PAIRED_PRODUCTS.get(count, ("", ""))
-        if host.features().get(feature):  # LLVM joins it with the addition where there is an instruction for both
-            products = self.call(type, intrinsic, *map(self.typed, factors))
+        intrinsic, terms = host.dot_instruction(factors[0].type.dtype, count), factors[0].type.lanes // count
+        if intrinsic and terms == 4:
+            return self.call(type, intrinsic, *map(self.typed, (sums, *factors)))
+        if intrinsic:  # LLVM joins it with the addition where there is an instruction for both
+            parts = [self.call(type, intrinsic, *map(self.typed, factors))]
         else:
-            wide = self.type(ir.Type(op.type.dtype, 2 * count))
-            each = self.value(f"mul {wide} {', '.join(self.value(f'sext {self.typed(x)} to {wide}') for x in factors)}")
-            even, odd = (self.permute(wide, each, "poison", range(first, 2 * count, 2)) for first in range(2))
-            products = self.value(f"add {type} {even}, {odd}")
-        return self.value(f"add {self.typed(sums)}, {products}")
+            wide = ir.Type(op.type.dtype, terms * count)
+            each = self.value(f"mul {self.type(wide)} {', '.join(self.convert(x, wide) for x in factors)}")
+            parts = [self.permute(self.type(wide), each, "poison", range(i, wide.lanes, terms)) for i in range(terms)]
+        return reduce(lambda total, part: self.value(f"add {type} {total}, {part}"), parts, self.values[sums])
 
     def convert(self, x: ir.Result, type: ir.Type) -> str:
         if DType.F16 not in (x.type.dtype, type.dtype) or host.features().get("f16c", True):

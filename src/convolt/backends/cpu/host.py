@@ -2,6 +2,7 @@
 
 import os
 import platform
+from dataclasses import replace
 from functools import cache
 
 import llvmlite.binding as llvm
@@ -10,6 +11,7 @@ import psutil
 from convolt.backends.device import DeviceInfo, Processor
 from convolt.cores import usable_cores
 from convolt.errors import DeviceError
+from convolt.scalar.dtypes import DType
 
 #: The first of these features that the processor has decides its vector registers.
 _VECTORS = {
@@ -18,6 +20,15 @@ _VECTORS = {
     "sse2": Processor(lanes=4, registers=16),
 }
 _NEON = Processor(lanes=4, registers=32)
+#: By the type of the inputs and the lanes of the sums: the features that bring a dot product, and its intrinsic.
+_DOTS = {
+    (DType.I16, 16): {"avx512bw": "llvm.x86.avx512.pmaddw.d.512"},
+    (DType.I16, 8): {"avx2": "llvm.x86.avx2.pmadd.wd"},
+    (DType.I16, 4): {"sse2": "llvm.x86.sse2.pmadd.wd"},
+    (DType.U8, 16): {"avx512vnni": "llvm.x86.avx512.vpdpbusd.512"},
+    (DType.U8, 8): dict.fromkeys(["avxvnni", "avx512vnni"], "llvm.x86.avx512.vpdpbusd.256"),
+    (DType.I8, 4): {"dotprod": "llvm.aarch64.neon.sdot"},
+}
 #: For each value of CONVOLT_CPU, how the names of the features that it rules out begin.
 _CEILINGS = {
     "": (),
@@ -39,7 +50,13 @@ def features() -> dict[str, bool]:
 
 
 def processor() -> Processor:
-    return next((vectors for feature, vectors in _VECTORS.items() if features().get(feature)), _NEON)
+    vectors = next((vectors for feature, vectors in _VECTORS.items() if features().get(feature)), _NEON)
+    dtypes = (dtype for dtype in (DType.U8, DType.I8) if dot_instruction(dtype, vectors.lanes))
+    return replace(vectors, byte_inputs=next(dtypes, None))
+
+
+def dot_instruction(inputs: DType, lanes: int) -> str | None:
+    return next((name for feature, name in _DOTS.get((inputs, lanes), {}).items() if features().get(feature)), None)
 
 
 @cache

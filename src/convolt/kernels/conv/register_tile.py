@@ -1,126 +1,100 @@
-"""The innermost product on a CPU: a few pixels times a few output channels, summed in vector registers."""
+"""The innermost product on a CPU: a few pixels times a few output channels, summed in vector registers.
+
+A vector of weights is [output channel][input channel], and meets a few consecutive inputs of a pixel, repeated. With
+one input to a vector that is an outer product. With more, neighbouring lanes are added up at the end, which lets a
+layer with few outputs, or with a vector and a half of them, fill all its lanes.
+"""
 
 import math
-from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
-from convolt.lang import Buffer, Kernel, Value, Variable, concatenate, dot_pairs, fma, lanes
+from convolt.lang import Buffer, Kernel, Value, Variable, dot, fma, lanes, shuffle
 from convolt.scalar.dtypes import DType
-from convolt.scalar.index import Int, ceil_div
-
-LINE = 16  # 32-bit numbers in a cache line
+from convolt.scalar.index import Int
 
 
 @dataclass(frozen=True)
-class RegisterTile(ABC):
+class RegisterTile:
     """`pixels` x `vectors` registers of sums, each `width` lanes wide."""
 
-    dtype: DType  # of the factors
+    dtype: DType  # of the inputs. Of int16, one instruction takes two to a lane, and of bytes four
     pixels: int
     vectors: int
     width: int
     steps: int  # of the sum that are unrolled
+    span: int = 1  # lanes that share an output channel
+    shift: int = 0  # what has been added to the inputs, to make them fit `dtype`
 
     @property
-    @abstractmethod
+    def weights_dtype(self) -> DType:
+        return DType.I8 if self.dtype is DType.U8 else self.dtype
+
+    @property
     def shape(self) -> tuple[int, int]:
         """The input and the output channels that one call of `accumulate` covers."""
+        return self.steps * self._inputs, self.vectors * self.width // self.span
 
     @property
     def weights_shape(self) -> tuple[int, int, int]:
-        return self.steps, self.vectors, self.width
+        return self.steps, self.shape[1], self._inputs
 
-    @abstractmethod
-    def weight_at(self, step: Int, vector: Int, lane: Int) -> tuple[Int, Int]:
+    @property
+    def weights_size(self) -> int:
+        return math.prod(self.weights_shape)
+
+    def weight_at(self, step: Int, output: Int, channel: Int) -> tuple[Int, Int]:
         """The output and the input channel at that index of `weights_shape`."""
+        return output, step * self._inputs + channel
 
-    @abstractmethod
-    def load_input(self, x: Buffer, start: Int, step: int) -> Value: ...
-
-    @abstractmethod
-    def results(self, sums: list[Variable]) -> list[tuple[int, Value]]:
-        """One pixel's sums as (first channel, vector of channels)."""
-
-    def multiply(self, x: Value, weights: Value, total: Value) -> Value:
-        return fma(x, weights, total)
-
-    def zeros(self, k: Kernel) -> list[list[Variable]]:
+    def origin(self, k: Kernel, weights: Buffer, first: Int, calls: int) -> list[Value]:
+        """What a pixel's sums start from, before so many `calls` of `accumulate`. It takes back the shift."""
         zero = k.constant(0, self.dtype.widened, self.width)
-        return [[k.variable(zero) for _ in range(self.vectors)] for _ in range(self.pixels)]
+        if not self.shift:
+            return [zero] * self.vectors
+        totals, shifts = (
+            [k.variable(zero) for _ in range(self.vectors)],
+            k.constant(self.shift, self.dtype, self._length),
+        )
+        for step in k.loop(calls * self.steps):
+            self._add(totals, shifts, self._row(weights, first, step))
+        return [-total.value for total in totals]
 
-    def prefetch(self, weights: Buffer, first: Int, steps: int, runs: int, run: Int, step: Int) -> None:
-        """One step's share, in one of several `runs`, of fetching the weights of `steps` calls from `first` on."""
-        size, line_size = math.prod(self.weights_shape), LINE * 4 // self.dtype.size
-        lines = ceil_div(size, line_size * runs)
-        for line in range(lines):
-            weights.prefetch(first * size + ((run * steps + step) * lines + line) * line_size)
+    def sums(self, k: Kernel, origin: list[Value]) -> list[list[Variable]]:
+        return [list(map(k.variable, origin)) for _ in range(self.pixels)]
 
     def accumulate(
         self, sums: list[list[Variable]], x: Buffer, start: Int, pitch: int, weights: Buffer, first: Int
     ) -> None:
         """Add the product of the pixels at `start`, `pitch` apart, and the weights at `first`."""
-        width = self.weights_shape[-1]
         for step in range(self.steps):
-            row = [weights[first + (step * self.vectors + v) * width + lanes(width)] for v in range(self.vectors)]
+            row = self._row(weights, first, step)
             for pixel, totals in enumerate(sums):
-                value = self.load_input(x, start + pixel * pitch, step)
-                for total, w in zip(totals, row, strict=True):
-                    total.value = self.multiply(value, w, total.value)
-
-
-@dataclass(frozen=True)
-class OuterProduct(RegisterTile):
-    """Lanes are output channels, and each input value is broadcast."""
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.steps, self.vectors * self.width
-
-    def weight_at(self, step: Int, vector: Int, lane: Int) -> tuple[Int, Int]:
-        return vector * self.width + lane, step
-
-    def load_input(self, x: Buffer, start: Int, step: int) -> Value:
-        return x[start + step]
+                few = x[start + pixel * pitch + step * self._inputs + lanes(self._inputs)]
+                self._add(totals, shuffle([(few, lane % len(few)) for lane in range(self._length)]), row)
 
     def results(self, sums: list[Variable]) -> list[tuple[int, Value]]:
-        return [(vector * self.width, total.value) for vector, total in enumerate(sums)]
-
-
-@dataclass(frozen=True)
-class PairedProduct(OuterProduct):
-    """For int16, of which one instruction takes two input channels."""
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return 2 * self.steps, self.vectors * self.width
+        """One pixel's sums as (first channel, vector of channels)."""
+        vectors = [total.value for total in sums]
+        for _ in range(self.span.bit_length() - 1):
+            pairs = [vectors[i : i + 2] for i in range(0, len(vectors), 2)]
+            every = [[(vector, lane) for vector in pair for lane in range(len(vector))] for pair in pairs]
+            vectors = [shuffle(each[0::2]) + shuffle(each[1::2]) for each in every]
+        return [(number * self.width, vector) for number, vector in enumerate(vectors)]
 
     @property
-    def weights_shape(self) -> tuple[int, int, int]:
-        return self.steps, self.vectors, 2 * self.width
-
-    def weight_at(self, step: Int, vector: Int, lane: Int) -> tuple[Int, Int]:
-        return vector * self.width + lane // 2, 2 * step + lane % 2
-
-    def load_input(self, x: Buffer, start: Int, step: int) -> Value:
-        return x[start + 2 * step + lanes(2)]
-
-    def multiply(self, x: Value, weights: Value, total: Value) -> Value:
-        return dot_pairs(x, weights, total)
-
-
-@dataclass(frozen=True)
-class InnerProduct(RegisterTile):
-    """Lanes are input channels, and are added up at the end. For layers with too few outputs to fill a vector."""
+    def _inputs(self) -> int:
+        """In one vector."""
+        return self.span * 4 // self.dtype.size
 
     @property
-    def shape(self) -> tuple[int, int]:
-        return self.steps * self.width, self.vectors
+    def _length(self) -> int:
+        """Of a vector of factors."""
+        return self.width * 4 // self.dtype.size
 
-    def weight_at(self, step: Int, vector: Int, lane: Int) -> tuple[Int, Int]:
-        return vector, step * self.width + lane
+    def _row(self, weights: Buffer, first: Int, step: Int) -> list[Value]:
+        starts = (first + (step * self.vectors + vector) * self._length for vector in range(self.vectors))
+        return [weights[start + lanes(self._length)] for start in starts]
 
-    def load_input(self, x: Buffer, start: Int, step: int) -> Value:
-        return x[start + step * self.width + lanes(self.width)]
-
-    def results(self, sums: list[Variable]) -> list[tuple[int, Value]]:
-        return [(0, concatenate([total.value.reduce() for total in sums]))]
+    def _add(self, totals: list[Variable], x: Value, row: list[Value]) -> None:
+        for total, weights in zip(totals, row, strict=True):
+            total.value = (dot if self.dtype.size < 4 else fma)(x, weights, total.value)
