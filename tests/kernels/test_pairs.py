@@ -14,7 +14,7 @@ from convolt.graph.build import constant, elementwise, placeholder
 from convolt.graph.convolution import conv, conv_transpose
 from convolt.graph.core import Graph, open_size
 from convolt.graph.matmul import matmul
-from convolt.graph.primitives import Reduce
+from convolt.graph.primitives import Store
 from convolt.kernels.conv.gpu_bottleneck import Bottleneck
 from convolt.kernels.conv.gpu_paired import ConvThenDepthwise
 from convolt.kernels.hopper.chained_conv import ChainedConv
@@ -103,7 +103,7 @@ def test_a_layer_that_is_split_by_taps_is_exact(device, name):
         y = layer(random, x, 1, (2, 1, 3))
     graph, arrays = Graph({"x": x}, {"y": y}), {"x": small_integers(random, *shape)}
     split = split_taps(graph, lambda *layer: True)
-    assert any(isinstance(each.op, Reduce) for each in split.tensors)
+    assert any(isinstance(each.op, Store) for each in split.tensors)
     assert set(split.requirements) >= set(graph.requirements)
     assert np.array_equal(split.evaluate(arrays)["y"], graph.evaluate(arrays)["y"])
     check_graph(split, device, arrays, "fp16")

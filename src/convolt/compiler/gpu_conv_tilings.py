@@ -71,7 +71,19 @@ class ConvTilings:
         multiplier = self.multiplier(4 if is_square else 2)
         if isinstance(problem, MatMulProblem):
             problem = replace(problem, width=multiplier.shape[0])
-        return self._fit(problem, self._ideal_tiling(problem, multiplier))
+        tiling = self._ideal_tiling(problem, multiplier)
+        return self._unchunked(problem, tiling) or self._fit(problem, tiling)
+
+    def _unchunked(self, problem: ConvProblem, tiling: GpuTiling) -> GpuConv | None:
+        """With all channels staged at once, no registers hold a next chunk. It needs room for three workgroups."""
+        depth, along = tiling.multiplier.shape[1], tiling.teams[2]
+        chunk = round_up(problem.inputs, depth)
+        if not (tiling.is_unrolled and all(tiling.halos) and 2 * depth < chunk <= 4 * depth and self.gpu.sums >= 128):
+            return None
+        heights = (rows for rows in (_MAX_ROWS, _MAX_ROWS // 2) if rows * along >= 2 * _MAX_ROWS)
+        tiling = replace(tiling, teams=(1, 1, along), chunk=chunk)
+        kernels = (GpuConv(problem, replace(tiling, rows=rows)) for rows in heights)
+        return next((kernel for kernel in kernels if 3 * kernel.shared_bytes <= self.gpu.shared_bytes), None)
 
     def _restaged(self) -> Iterator[GpuConv]:
         staged = self.staged()

@@ -18,7 +18,9 @@ from convolt.scalar.dtypes import DType
 from convolt.scalar.index import Int, ceil_div, product, round_up
 
 _CHANNELS = 32  # of a workgroup
-_MOST_TERMS = 256  # of the first layer's sum; past that its own schedules gain more than the halo and the gathers lose
+#: In the first layer's sum. A light pair is bound by memory and always gains. Up to the most, a pair saves a launch,
+#: which is worth as much as it loses in a few rounds of workgroups.
+_LIGHT_TERMS, _MOST_TERMS, _ROUNDS_OF_A_LAUNCH = 32, 256, 4
 _MOST_REACH = 7
 _MOST_REPEATED_WEIGHTS = 1 << 16  # that one multiprocessor reads in less than a launch's time
 
@@ -34,14 +36,17 @@ class PairTilings:
     def choices(self) -> list[Choice]:
         gpu, problem, follower = self.lead.gpu, self.lead.problem, self.follower
         is_local = all(window.reach <= _MOST_REACH and window.stride <= 2 for window in follower.windows)
-        is_short = problem.inputs * math.prod(problem.taps) <= _MOST_TERMS
         is_plain = problem.groups == 1 and len(follower.out.shape) == 4 and channel_lanes(follower, 2) == 2
-        if not (is_local and is_short and is_plain and self.lead.unit and gpu.sums >= 64):
+        terms = problem.inputs * math.prod(problem.taps)
+        if not (is_local and is_plain and terms <= _MOST_TERMS and self.lead.unit and gpu.sums >= 64):
             return []
-        factor = 2 if follower.windows[1].stride == 1 else 1
-        large, small = self._kernel((factor, factor), 8, 2), self._kernel((1, 1), 8, 1)
-        choices = [(large, product(large.grid) >= 2 * gpu.multiprocessors), (small, 1)]
-        return [Choice(kernel, condition) for kernel, condition in choices if self._fits(kernel)]
+        if not self._fits(small := self._kernel((1, 1), 8, 1)):
+            return []
+        is_light = terms <= _LIGHT_TERMS and math.prod(follower.taps) <= 9 * follower.windows[1].stride ** 2
+        rows = 2 if math.prod(problem.taps) == 1 else 1
+        larger = [self._kernel((2, 2), 4, rows), self._kernel((1, 2), 4 // rows, rows)] if is_light else []
+        is_few = product(small.grid) <= _ROUNDS_OF_A_LAUNCH * gpu.multiprocessors
+        return [Choice(small, is_few), *map(Choice, itertools.islice(filter(self._fits, larger), 1))]
 
     def alternatives(self) -> Iterator[Choice]:
         for factors, teams, rows in itertools.product([(1, 1), (1, 2), (2, 2)], (2, 4, 8), (1, 2)):

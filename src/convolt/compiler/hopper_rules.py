@@ -28,8 +28,8 @@ _SHARED_BYTES = 228 << 10  # of a multiprocessor
 _RESERVED_BYTES = 2 << 10  # in each workgroup, for the driver and for signals
 _FEWEST_STAGES = 3  # one that is multiplied, one that waits to be released, and one that lands
 _MOST_SUMS = 128 * 256  # on a multiprocessor
-_MOST_CHAINED_SUMS = 128 * 416
-_ELEMENTS_TO_CHAIN = 8 << 20
+_MOST_CHAINED_SUMS = 128 * 384  # in registers, with the factors that are made of them
+_ELEMENTS_TO_CHAIN = 8 << 20  # between two layers
 _ROWS_TO_PAY_FOR_WEIGHTS = 8  # of a strip, for each multiprocessor
 
 
@@ -45,7 +45,7 @@ class HopperRules(GpuRules):
 
     def conv_then_conv(self, lead: ConvProblem, follower: ConvProblem, arithmetic: Arithmetic) -> list[Choice]:
         """It pays where the tensor between them is the wider one, and too large to stay in the cache."""
-        is_wide = 3 * lead.outputs >= 4 * follower.outputs and lead.outputs > ROW
+        is_wide = 3 * lead.outputs >= 4 * follower.outputs and lead.outputs > ROW and follower.outputs <= 3 * ROW
         if not (is_wide and follower.is_pointwise) or self._resident(lead, arithmetic):
             return super().conv_then_conv(lead, follower, arithmetic)
         is_large = lead.pixels * lead.outputs >= _ELEMENTS_TO_CHAIN

@@ -4,7 +4,10 @@ The columns fill a matrix product's tile, which the few outputs do not. The wide
 so the layer before can hand it over without storing it.
 """
 
+import functools
+import itertools
 import math
+import operator
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -13,9 +16,10 @@ from convolt.graph.convolution import conv
 from convolt.graph.core import Graph, Tensor
 from convolt.graph.movement import reindex, reshape
 from convolt.graph.primitives import Conv, Reindex, Window, positions
-from convolt.graph.reduction import reduce
 from convolt.scalar.dtypes import DType
 from convolt.scalar.index import Int, inside, product, ravel
+
+_MOST_TAPS = 9  # whose sum leaves room in one kernel for what follows it
 
 
 def split_taps(graph: Graph, pays: Callable[[int, int, Int], bool]) -> Graph:
@@ -25,9 +29,9 @@ def split_taps(graph: Graph, pays: Callable[[int, int, Int], bool]) -> Graph:
         inputs = tuple(new[each] for each in old.inputs)
         y = new[old] = old if inputs == old.inputs else replace(old, inputs=inputs)
         if type(y.op) is Conv and y.dtype is DType.F32 and (weights := inputs[1].value) is not None:
-            taps, is_plain = math.prod(weights.shape[2:]), all(window.stride == 1 for window in y.op.windows)
-            pixels = y.shape[0] * product(y.shape[2:])
-            if y.op.groups == 1 < taps and is_plain and pays(weights.shape[1], len(weights) * taps, pixels):
+            taps, pixels = math.prod(weights.shape[2:]), y.shape[0] * product(y.shape[2:])
+            is_plain = y.op.groups == 1 and all(window.stride == 1 for window in y.op.windows)
+            if is_plain and 1 < taps <= _MOST_TAPS and pays(weights.shape[1], len(weights) * taps, pixels):
                 new[old] = replace(_split(y, y.op.windows), requirements=y.requirements)
     return Graph(graph.inputs, {name: new[tensor] for name, tensor in graph.outputs.items()})
 
@@ -39,8 +43,11 @@ def _split(y: Tensor, windows: tuple[Window, ...]) -> Tensor:
     columns = conv(x, constant(by_tap.reshape(-1, int(channels), *[1] * len(taps))))
     # As planes, which the sum reads along their rows; and in fp32, as the terms of a sum must be.
     planes = stored(reshape(columns, (batch * columns.shape[1], *space)))
-    item, output, *here = positions((*y.shape, *taps))
-    place = list(map(Window.source, windows, here, tap := here[len(taps) :]))
-    op = Reindex((ravel((item, output, *tap), (*y.shape[:2], *taps)), *place), inside(place, space))
-    terms = reindex(planes, (*y.shape, *taps), op)
-    return reshape(reduce("add", terms, range(y.rank, terms.rank)), y.shape)
+    item, output, *here = positions(y.shape)
+
+    def term(tap: tuple[int, ...]) -> Tensor:
+        place = list(map(Window.source, windows, here, tap))
+        plane = ravel((item, output, *tap), (*y.shape[:2], *taps))
+        return reindex(planes, y.shape, Reindex((plane, *place), inside(place, space)))
+
+    return functools.reduce(operator.add, map(term, itertools.product(*map(range, taps))))

@@ -60,8 +60,10 @@ class Adapter:
 
     @cached_property
     def queue_family(self) -> int | None:
-        families = vk.vkGetPhysicalDeviceQueueFamilyProperties(self.handle)
-        return next((i for i, family in enumerate(families) if family.queueFlags & vk.VK_QUEUE_COMPUTE_BIT), None)
+        """One without graphics if there is one, since that starts work sooner."""
+        flags = [family.queueFlags for family in vk.vkGetPhysicalDeviceQueueFamilyProperties(self.handle)]
+        computing = [number for number, each in enumerate(flags) if each & vk.VK_QUEUE_COMPUTE_BIT]
+        return min(computing, key=lambda number: flags[number] & vk.VK_QUEUE_GRAPHICS_BIT, default=None)
 
     @cached_property
     def timestamp_bits(self) -> int:

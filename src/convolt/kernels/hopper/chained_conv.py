@@ -10,12 +10,12 @@ A thread's sums lie just as the next product wants its first factor, so nothing 
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from convolt.graph.primitives import positions
 from convolt.kernels.conv.dealing import Dealing
-from convolt.kernels.conv.problem import FOLLOWER_SLOT, WEIGHTS_SLOT, ConvProblem, Packing, Pixel
+from convolt.kernels.conv.problem import FOLLOWER_SLOT, WEIGHTS_SLOT, ConvProblem, Packing
 from convolt.kernels.hopper.pipeline import Pipeline
 from convolt.kernels.hopper.streamed_conv import DEALING, RUN, StreamedConv, store_sums, vectors_of
 from convolt.lang import Kernel, Value
@@ -41,30 +41,31 @@ class ChainedConv(StreamedConv):
 
     def produce(self, k: Kernel, pipeline: Pipeline, turn: Int, pixel: Int) -> None:
         size, extras = self.tiling.tile[1], len(self.widths)
-        weights = TensorMap(
-            FOLLOWER_SLOT, self.map.dtype, (ROW, self.chunks * extras * size), (ROW,), (ROW, size), True
-        )
+        shape = ROW, self.chunks * extras * size
+        weights = TensorMap(FOLLOWER_SLOT, self.map.dtype, shape, (ROW,), (ROW, size), is_swizzled=True)
         for chunk in k.loop(self.chunks):
-            self.fetch(k, pipeline, turn * self.chunks + chunk, pixel, chunk * size)
+            self.fetch(k, pipeline, number := turn * self.chunks + chunk, pixel, chunk * size)
             for extra in range(extras):
-                pipeline.fill_extra(
-                    turn * self.chunks + chunk, extra, [(weights, (0, (chunk * extras + extra) * size))]
-                )
+                pipeline.fill_extra(number, extra, [(weights, (0, (chunk * extras + extra) * size))])
 
     def consume(self, k: Kernel, pipeline: Pipeline, turn: Int, pixel: Int) -> None:
         totals = [[Sums(k, width) for _ in pipeline.tops] for width in self.widths]
         for chunk in k.loop(self.chunks):
-            factors = [
-                list(self.factors(k, sums, self.pixels_from(k, self.problem, pixel + top), chunk * self.tiling.tile[1]))
-                for top, sums in zip(pipeline.tops, pipeline.multiply(turn * self.chunks + chunk), strict=True)
-            ]
-            pipeline.multiply_extras(turn * self.chunks + chunk, factors, totals, is_first=chunk < 1)
+            products = pipeline.multiply(number := turn * self.chunks + chunk)
+            with pipeline.epilogue(number):
+                factors = [
+                    list(self.factors(k, sums, pixel + top, chunk * self.tiling.tile[1]))
+                    for top, sums in zip(pipeline.tops, products, strict=True)
+                ]
+            pipeline.multiply_extras(number, factors, totals, is_first=chunk < 1)
         for top, own in zip(pipeline.tops, zip(*totals, strict=True), strict=True):
             pixels = self.pixels_from(k, self.follower, pixel + top)
             for extra, total in enumerate(own):
                 store_sums(k, total.value, pixels, extra * ROW)
 
-    def factors(self, k: Kernel, sums: Value, pixels: Mapping[Int, Pixel], first: Int) -> Iterator[Value]:
+    def factors(self, k: Kernel, sums: Value, pixel: Int, first: Int) -> Iterator[Value]:
+        """The follower's fragments of the input, for one product from that `pixel` and `first` channel on."""
+        pixels = self.pixels_from(k, self.problem, pixel)
         results = [pixels[row].pass_on(first + channel, vector) for row, channel, vector in vectors_of(k, sums)]
         for run in range(0, len(results), len(pixels)):
             yield from _FACTORS.deal(results[run : run + len(pixels)])
