@@ -1,6 +1,7 @@
 """Times `convolt upscale` as a whole process: one 1080p PNG to 4K, and a folder of 1080p JPEGs to 4K JPEGs.
 
 python -m benchmarks.upscaling --device cuda
+python -m benchmarks.upscaling --device cpu --built-in --pictures 0
 """
 
 import argparse
@@ -21,14 +22,17 @@ from benchmarks.networks import Layer, Network, upconv7
 from benchmarks.quality import psnr
 from convolt.cores import usable_cores
 from convolt.formats import read_network
-from convolt.graph.build import placeholder
+from convolt.graph.build import constant, placeholder
 from convolt.graph.core import Graph
+from convolt.scalar.dtypes import DType
+from convolt.upscaling import builtin
 from convolt.upscaling.pictures import read_picture
 from convolt.upscaling.raster import Raster
 from convolt.upscaling.writing import write_picture
 
 WIDTH, HEIGHT = 1920, 1080
-SCENES, PATCH, MARGIN = 4, 24, 7
+SCENES, PATCH, MARGIN = 4, 24, 12
+JPEG_QUALITY = 90
 #: Prints the moments at which a new process has got through each stage of its start.
 START = """
 import sys, time
@@ -36,7 +40,7 @@ def mark(name): print(name, time.time(), sep=":")
 mark("Python")
 import convolt.cli, convolt.upscaling.batch, numpy
 mark("imports")
-upscaler = convolt.Upscaler(sys.argv[1], device=sys.argv[2])
+upscaler = convolt.Upscaler(sys.argv[1] or None, device=sys.argv[2])
 mark("opening the device")
 upscaler(numpy.zeros((1080, 1920, 3), "u1"))
 mark("first picture, from the cache")
@@ -70,13 +74,15 @@ def network(is_trivial: bool) -> Network:
     return Network([Layer(last.onnx_type, last.attributes, "", "", (weights[:3], bias))] if is_trivial else layers)
 
 
-def check(model: Path, source: Path, result: Path, decibels: float) -> None:
-    """A patch of `result` against the network's NumPy definition."""
+def check(model: Path | None, source: Path, result: Path, decibels: float) -> None:
+    """A patch of `result` against the network's NumPy definition. None is the built-in model."""
     top, left, side = 530, 950, PATCH + 2 * MARGIN
     patch = np.asarray(Image.open(source))[top - MARGIN :, left - MARGIN :][:side, :side]
     x = placeholder((1, 3, side, side))
-    graph = Graph({"x": x}, read_network(model, model.read_bytes()).apply({"x": x}))
-    (y,) = graph.evaluate({"x": patch.transpose(2, 0, 1)[None] / np.float32(255)})["y"]
+    noise = builtin.noise_level(JPEG_QUALITY) if source.suffix == ".jpg" else -1
+    file, inputs = (model, {"x": x}) if model else (builtin.PATH, {"picture": x, "noise": constant(noise, DType.I32)})
+    graph = Graph({"x": x}, read_network(file, file.read_bytes()).apply(inputs))
+    ((y,),) = graph.evaluate({"x": patch.transpose(2, 0, 1)[None] / np.float32(255)}).values()
     cut = y.shape[1] // 2 - PATCH
     expected = 255 * y.clip(0, 1).transpose(1, 2, 0)[cut:, cut:][: 2 * PATCH, : 2 * PATCH]
     large = np.asarray(Image.open(result))
@@ -106,9 +112,9 @@ def print_stages(upscaler: convolt.Upscaler, source: Path, target: Path) -> None
     print(f"  ({source.stat().st_size / 1e6:.1f} MB to {target.stat().st_size / 1e6:.1f} MB)")
 
 
-def print_start(model: Path, device: str) -> None:
+def print_start(model: Path | None, device: str) -> None:
     last = time.time()
-    for line in subprocess.check_output([sys.executable, "-c", START, model, device], text=True).splitlines():
+    for line in subprocess.check_output([sys.executable, "-c", START, model or "", device], text=True).splitlines():
         name, moment = line.split(":")
         print(f"  {name:32}{1000 * (float(moment) - last):7.1f} ms")
         last = float(moment)
@@ -119,25 +125,27 @@ def main() -> None:
     parser.add_argument("--device", default="auto")
     parser.add_argument("--pictures", type=int, default=300, help="in the folder")
     parser.add_argument("--host-only", action="store_true", help="use a network that costs next to nothing")
+    parser.add_argument("--built-in", action="store_true", help="use the built-in model in place of upconv7")
     parser.add_argument("--jobs", type=int, help="as for convolt upscale")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor() as pool:
-        root, model = Path(scratch), Path(scratch, "upconv7.onnx")
+        root, model = Path(scratch), None if options.built_in else Path(scratch, "upconv7.onnx")
         if os.environ.pop("PYTHONDONTWRITEBYTECODE", None):  # an installed package has its bytecode
             os.environ["PYTHONPYCACHEPREFIX"] = str(root / "bytecode")
-        network(options.host_only).write(model)
+        if model:
+            network(options.host_only).write(model)
         (root / "in").mkdir()
         scenes = list(pool.map(scene, range(SCENES)))
         scenes[0].save(root / "in.png", compress_level=3)
         for n in range(options.pictures):
             if n < SCENES:
-                scenes[n].save(root / f"in/{n}.jpg", quality=90)
+                scenes[n].save(root / f"in/{n}.jpg", quality=JPEG_QUALITY)
             else:
                 (root / f"in/{n}.jpg").write_bytes((root / f"in/{n % SCENES}.jpg").read_bytes())
 
         def command(source: str, target: str) -> None:
-            line = ["upscale", root / source, "-o", root / target, "--model", model, "--device", options.device]
-            line += ["--overwrite", *(["--jobs", str(options.jobs)] if options.jobs else [])]
+            line = ["upscale", root / source, "-o", root / target, "--device", options.device, "--overwrite"]
+            line += [*(["--model", model] if model else []), *(["--jobs", str(options.jobs)] if options.jobs else [])]
             subprocess.run([sys.executable, "-m", "convolt", *line], check=True)
 
         print(f"{convolt.find_device(options.device).name}, {usable_cores()} cores")
@@ -147,6 +155,8 @@ def main() -> None:
         print_start(model, options.device)
         upscaler = convolt.Upscaler(model, device=options.device)
         print_stages(upscaler, root / "in.png", root / "stage.png")
+        if not options.pictures:
+            return
 
         before, elapsed = os.times(), seconds(lambda: command("in", "out"))
         user, system = (1000 * (b - a) / options.pictures for a, b in zip(before[2:4], os.times()[2:4], strict=True))

@@ -1,10 +1,13 @@
-"""Writes the sample picture, and the smallest useful model: Lanczos enlargement of luma, in waifu2x's format."""
+"""Writes the sample picture, its crops for the README, and a Lanczos filter for luma as a waifu2x model."""
 
 import json
 from pathlib import Path
 
 import numpy as np
 import pyvips
+from PIL import Image
+
+import convolt
 
 HERE = Path(__file__).parent
 
@@ -15,7 +18,11 @@ layer = {"class_name": "nn.SpatialFullConvolution", "nInputPlane": 1, "nOutputPl
 layer |= {"dW": 2, "dH": 2, "padW": 11, "padH": 11, "weight": [[np.outer(line, line).round(7).tolist()]], "bias": [0]}
 (HERE / "lanczos.json").write_text(json.dumps([layer]) + "\n")
 
-y, x = np.mgrid[-1:1:96j, -4 / 3 : 4 / 3 : 128j]
-rings = np.cos(22 * (x * x + y * y))[..., None] * 0.25 + 0.75
-colours = np.stack([0.6 + 0.3 * x, 0.6 + 0.4 * y, 0.7 - 0.2 * x], -1)
-pyvips.Image.new_from_array((255 * rings * colours).astype(np.uint8)).write_to_file(HERE / "sample.png")
+drawing = Image.fromarray(pyvips.Image.svgload(str(HERE / "sample.svg"), scale=2).flatten().numpy())
+small = drawing.resize((drawing.width // 2, drawing.height // 2), Image.Resampling.BICUBIC)
+small.save(HERE / "sample.png", optimize=True)
+
+plain = (small.resize(drawing.size, each) for each in (Image.Resampling.NEAREST, Image.Resampling.LANCZOS))
+crops = [np.asarray(each)[28:168, 460:592] for each in (*plain, convolt.upscale(small))]
+row = np.hstack([np.pad(each, [(0, 0), (1, 1), (0, 0)], constant_values=255) for each in crops])
+Image.fromarray(row.repeat(2, 0).repeat(2, 1)).save(HERE.parent / "docs/before-after.png", optimize=True)

@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -244,3 +245,10 @@ def test_threads_reach_the_processor(upscale, monkeypatch):
     )
     make("in.png")
     assert upscale("in.png --threads 3") is None and seen == {3}
+
+
+def test_the_readme_starts_with_a_command_that_needs_no_model(convolt_command):
+    root = Path(__file__).parents[2]
+    source, *rest = re.search(r"convolt upscale (.*)", (root / "README.md").read_text())[1].split()
+    assert not convolt_command("upscale", str(root / source), *rest)
+    assert Image.open("large.png").size == (640, 400)

@@ -60,7 +60,6 @@ def test_noise_and_scale_pick_the_files_of_a_folder(folder, noise, scale, gain):
 
 def test_a_choice_that_cannot_be_met_is_explained(folder):
     for model, noise, error, message in [
-        (None, None, InputError, "no model was chosen; give --model as cunet, upconv7-art, upconv7-photo, a folder"),
         ("cunett", None, ModelError, "the named models are cunet, upconv7-art, upconv7-photo"),
         (folder, 0, ModelError, r"has no noise0_model, nor noise0_scale2.0x_model \(it has noise1_model, "),
         (folder, 4, InputError, "must be 0, 1, 2 or 3"),

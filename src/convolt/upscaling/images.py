@@ -10,6 +10,7 @@ import numpy as np
 
 from convolt.errors import InputError
 from convolt.scalar.dtypes import Array
+from convolt.upscaling.jpeg import quality_of_steps
 
 if TYPE_CHECKING:
     import PIL.Image
@@ -27,6 +28,12 @@ def take_image(image: object) -> tuple[Array, Callable[[Array], Any]]:
     if isinstance(image, np.ndarray):
         return _take_array(image)
     raise InputError(f"a picture must be a NumPy array or a PIL image, not {type(image).__name__}")
+
+
+def jpeg_quality(image: object) -> int | None:
+    """Pillow keeps the tables of an image that it has opened from a JPEG, but not of one that is made from that."""
+    steps = getattr(image, "quantization", {}).get(0)
+    return quality_of_steps(steps) if steps else None
 
 
 def pillow_pixels(image: PIL.Image.Image) -> Array:

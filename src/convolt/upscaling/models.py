@@ -7,7 +7,8 @@ from pathlib import Path
 
 from convolt.errors import InputError, ModelError
 from convolt.runtime import hub
-from convolt.upscaling import official
+from convolt.runtime.model_file import ModelFile
+from convolt.upscaling import builtin, official
 
 _SCALER = "scale2.0x_model"
 _SUFFIXES = (".param", ".onnx", ".json")  # in a folder that has several
@@ -31,6 +32,13 @@ class Models(ABC):
     def further(self) -> str:
         """The one that runs again and again while the picture is still too small."""
 
+    def open(self, name: str) -> ModelFile:
+        return ModelFile(self.locate(name))
+
+    def for_jpeg(self, quality: int) -> "Models":
+        """Those for a picture that has been through JPEG. A name stands for the same network in both."""
+        return self
+
 
 def find_models(model: str | os.PathLike[str] | Models | None, noise: int | None) -> Models:
     if isinstance(model, Models):
@@ -38,10 +46,7 @@ def find_models(model: str | os.PathLike[str] | Models | None, noise: int | None
     if noise not in (None, 0, 1, 2, 3):
         raise InputError(f"the noise level must be 0, 1, 2 or 3, not {noise!r}")
     if model is None:
-        raise InputError(
-            f"no model was chosen; give --model as {', '.join(official.FAMILIES)}, "
-            "a folder of waifu2x models, or an ONNX, ncnn or waifu2x file"
-        )
+        return _Builtin(noise)
     if isinstance(model, str) and (family := official.FAMILIES.get(model)):
         return _Waifu2x(model, family.stems, lambda stem: official.obtain(family, stem), noise)
     name, path = os.fspath(model), Path(model)
@@ -55,6 +60,26 @@ def find_models(model: str | os.PathLike[str] | Models | None, noise: int | None
     if noise is not None:
         raise InputError(f"{name}: a noise level picks a file in a folder of waifu2x models, but this is not a folder")
     return _Single(name)
+
+
+class _Builtin(Models):
+    def __init__(self, noise: int | None) -> None:
+        self._noise = noise
+
+    def locate(self, name: str) -> Path:
+        return builtin.PATH
+
+    def first(self, enlarges: bool) -> list[str]:
+        return [_SCALER] * enlarges if self._noise is None else [str(int(self._noise))]
+
+    def further(self) -> str:
+        return _SCALER
+
+    def open(self, name: str) -> ModelFile:
+        return builtin.BuiltinModel(None if name == _SCALER else int(name))
+
+    def for_jpeg(self, quality: int) -> Models:
+        return _Builtin(builtin.noise_level(quality)) if self._noise is None else self
 
 
 class _Single(Models):

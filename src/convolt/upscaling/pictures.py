@@ -12,7 +12,7 @@ import pyvips
 
 from convolt.errors import InputError
 from convolt.scalar.dtypes import Array
-from convolt.upscaling import png, quirks, vips
+from convolt.upscaling import jpeg, png, quirks, vips
 from convolt.upscaling.formats import AVIF, BMP, GIF, JPEG, PNG, TIFF, WEBP, Format, format_of_start
 from convolt.upscaling.images import pillow_pixels
 from convolt.upscaling.metadata import Metadata
@@ -69,6 +69,7 @@ def read_picture(path: Path, sizing: Sizing | None = None) -> Picture:
             kind = format_of_start(path, start := file.read(_START_BYTES))
             chunks, is_animated = png.scan(file) if kind is PNG else ([], kind is AVIF and start[8:12] == b"avis")
             is_grey = kind is AVIF and quirks.is_grey_avif(file)
+            quality = jpeg.quality_of_file(file) if kind is JPEG else None
             if kind is GIF and not quirks.is_whole_gif(file):
                 raise InputError(f"{path}: it is damaged or cut short (its blocks do not lead to its end)")
     except OSError as error:
@@ -78,7 +79,7 @@ def read_picture(path: Path, sizing: Sizing | None = None) -> Picture:
     with _decoding(path, OSError, *vips.ERRORS):
         picture = _read_with_vips(path, kind, chunks, is_grey)
     check(picture.area)
-    return picture
+    return picture.with_rasters(replace(page.raster, jpeg_quality=quality) for page in picture.pages)
 
 
 @contextlib.contextmanager

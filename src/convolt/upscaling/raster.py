@@ -21,11 +21,12 @@ class Raster:
     dtype: DType
     #: Starts again from the top with each call. A strip is (rows, width, bands), and is never written to afterwards.
     strips: Callable[[], Iterator[Array]]
+    jpeg_quality: int | None = None  # if it is decoded from a JPEG
 
     @classmethod
-    def of(cls, pixels: Array) -> Self:
+    def of(cls, pixels: Array, jpeg_quality: int | None = None) -> Self:
         height, width, bands = pixels.shape
-        return cls((height, width), bands, DType.of(pixels.dtype), lambda: iter([pixels]))
+        return cls((height, width), bands, DType.of(pixels.dtype), lambda: iter([pixels]), jpeg_quality)
 
     @property
     def area(self) -> int:
