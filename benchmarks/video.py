@@ -31,6 +31,7 @@ from convolt.runtime.engine import Engine
 from convolt.upscaling.ahead import map_ahead
 from convolt.upscaling.video.clip import Frame
 from convolt.upscaling.video.frames import frame_upscaler
+from convolt.upscaling.video.splicing import on_new_pages
 from convolt.upscaling.video.y4m import Y4mReader, y4m_writer
 
 HEADER = f"YUV4MPEG2 W{WIDTH} H{HEIGHT} F24:1 Ip A1:1 C420mpeg2\n".encode()
@@ -134,8 +135,10 @@ def print_stages(model: Path, device: str, scenes: list[np.ndarray], root: Path,
     show(f"the same, {turns} at a time", lambda: all(map_ahead(upscale, [small] * frames, turns)))
 
     threading.Thread(target=lambda: sum(1 for _ in drain(os.open(pipe, os.O_RDONLY))), daemon=True).start()
-    with y4m_writer(pipe, large) as write:
-        show("writing to a pipe", lambda: [write(Frame(result, n, 1)) for n in range(frames)])
+    with y4m_writer(pipe, large, is_spliced=True) as write:
+        show("copying to new pages", lambda: all(on_new_pages(result) for _ in range(frames)))
+        pages = on_new_pages(result)
+        show("writing to a pipe", lambda: [write(Frame(pages, n, 1)) for n in range(frames)])
         with FileIO(pipe, "w") as end:
             print(f"  (the pipe holds {fcntl.fcntl(end, fcntl.F_GETPIPE_SZ) >> 10} KiB)")
     print_kernels(lambda: upscale(small))

@@ -1,13 +1,14 @@
 """Decides what a result is to be, so that whatever cannot be is refused before the work."""
 
 import contextlib
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from convolt.errors import InputError
+from convolt.scalar.dtypes import Array
 from convolt.upscaling.raster import Sides
 from convolt.upscaling.sizing import Sizing
 from convolt.upscaling.video import y4m
@@ -15,6 +16,7 @@ from convolt.upscaling.video.clip import Clip, Frame
 from convolt.upscaling.video.codecs import CODECS
 from convolt.upscaling.video.formats import Y4M, container_of, is_stream
 from convolt.upscaling.video.pixel_format import PixelFormat
+from convolt.upscaling.video.splicing import can_splice, on_new_pages
 
 if TYPE_CHECKING:
     from convolt.upscaling.video.decoding import Decoder
@@ -37,6 +39,8 @@ class VideoSettings:
 class Output:
     clip: Clip
     open: Callable[[], contextlib.AbstractContextManager[Callable[[Frame], None]]]
+    #: What any thread may do beforehand to the planes of a frame that is to be written.
+    prepare: Callable[[Sequence[Array]], Sequence[Array]] = tuple
 
 
 def plan_output(source: Source, target: Path, settings: VideoSettings) -> Output:
@@ -57,7 +61,8 @@ def _as_y4m(source: Source, target: Path, settings: VideoSettings) -> Output:
     if not (format := _nearest(y4m.FORMATS, source.clip.format, settings.format)):
         raise _unheld(source, "Y4M", y4m.FORMATS, settings.format)
     clip = y4m.fitted(source.clip.remade(_sides(source, settings.sizing, (1, 1)), format))
-    return Output(clip, partial(y4m.y4m_writer, target, clip))
+    is_spliced = can_splice(target)
+    return Output(clip, partial(y4m.y4m_writer, target, clip, is_spliced), on_new_pages if is_spliced else tuple)
 
 
 def _encoded(source: Source, target: Path, settings: VideoSettings) -> Output:

@@ -50,7 +50,7 @@ def upscale_video(
         upscale_planes = frame_upscaler(upscaler, source.clip, output.clip, checkpoint)
 
         def upscale(frame: Frame) -> Frame:
-            return frame._replace(planes=upscale_planes(frame.planes))
+            return frame._replace(planes=output.prepare(upscale_planes(frame.planes)))
 
         frames = read_ahead(source.frames(), _READ_AHEAD, may_hang=is_stream(job.source))
         stack.enter_context(contextlib.closing(frames))

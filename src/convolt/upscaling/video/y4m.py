@@ -25,6 +25,7 @@ from convolt.scalar.dtypes import Array
 from convolt.upscaling.video.clip import Clip, Frame, Tags
 from convolt.upscaling.video.formats import PIPE, is_stream, reading
 from convolt.upscaling.video.pixel_format import CENTRE, DEPTHS, FULL, LEFT, LIMITED, TOP_LEFT, PixelFormat
+from convolt.upscaling.video.splicing import splice
 
 _MAGIC, _FRAME = b"YUV4MPEG2 ", b"FRAME"
 _LONGEST_LINE = 1024
@@ -131,15 +132,18 @@ def fitted(clip: Clip) -> Clip:
 
 
 @contextlib.contextmanager
-def y4m_writer(path: Path, clip: Clip) -> Iterator[Callable[[Frame], None]]:
-    """Y4M has one rate. Where the clip's varies, frames are repeated or left out so that they keep their times."""
+def y4m_writer(path: Path, clip: Clip, is_spliced: bool = False) -> Iterator[Callable[[Frame], None]]:
+    """Y4M has one rate. Where the clip's varies, frames are repeated or left out so that they keep their times.
+
+    If it `is_spliced`, the planes must be from `on_new_pages`.
+    """
     with _opened(path) as file:
         origin, written, last = None, 0, list[Array]()
 
         def put(planes: Sequence[Array]) -> None:
             _write_all(file, _FRAME + b"\n")
             for plane in planes:
-                _write_all(file, np.ascontiguousarray(plane).data)
+                _write_all(file, splice(file.fileno(), plane) if is_spliced else np.ascontiguousarray(plane).data)
 
         def write(frame: Frame) -> None:
             nonlocal origin, written, last
