@@ -15,7 +15,7 @@ from convolt.backends.device import Dispatch, Span
 from convolt.backends.discovery import open_device
 from convolt.compiler.lowering import compile_graph
 from convolt.graph import indexing, pooling, reduction
-from convolt.graph.build import cast, constant, placeholder
+from convolt.graph.build import cast, constant, elementwise, placeholder
 from convolt.graph.convolution import conv
 from convolt.graph.core import Graph
 from convolt.kernels.layout import ROW_MAJOR
@@ -93,6 +93,28 @@ def run_winograd(name, side):
     assert np.linalg.norm(result.numpy() - expected) < 1e-5 * np.linalg.norm(expected)
 
 
+def pairs(batch):
+    """A graph that has each kind of kernel of two layers on a GPU that is large enough, if the `batch` is."""
+    random, x = np.random.default_rng(0), placeholder((batch, 5, 23, 29))
+
+    def layer(x, outputs, taps=1, **options):
+        weights = integers(random, "f4", outputs, x.shape[1] // options.get("groups", 1), taps, taps)
+        return elementwise("clamp", conv(x, constant(weights), **options), -2, 2)
+
+    y = layer(layer(x, 44), 44, 3, groups=44, padding=[(1, 1)] * 2)
+    y = layer(layer(y, 200), 21)
+    y = layer(layer(reduction.reduce("maximum", y, [2, 3]), 6), 21) * y
+    return Graph({"x": x}, {"y": y}), {"x": integers(random, "f4", *x.shape)}
+
+
+def run_pairs(name):
+    for batch in (1, 64):
+        device, (graph, arrays) = open_device(name), pairs(batch)
+        engine = Engine(compile_graph(graph, device.machine, device.limits, "fp16"), device)
+        (result,) = engine.launch([place(arrays["x"], device, ROW_MAJOR)])
+        assert np.array_equal(result.numpy(), graph.evaluate(arrays)["y"])
+
+
 def write_past_a_buffer(name):
     device, k = open_device(name), Kernel()
     k.buffer(0, DType.F32)[4] = k.constant(1)
@@ -117,6 +139,8 @@ def main(device, *flags):
             result = operator(convolt.to_device(given, device), *others, **options, **storage)
             assert np.array_equal(result.numpy(), expected), (operator, shapes)
     run_model_kernels(device)
+    if "large" in flags:
+        run_pairs(device)
     run_winograd(device, 199 if "large" in flags else 19)
     return print("the sample is right")
 

@@ -40,6 +40,13 @@ def test_staged_convolution_is_exact(gpu, name, force):
     check_graph(graph, gpu, arrays, "fp16")
 
 
+@pytest.mark.parametrize(("inputs", "outputs"), [(64, 64), (41, 120)])
+def test_staged_convolution_is_exact_in_one_chunk(cuda, inputs, outputs, force):
+    force(ConvTilings.staged)
+    graph, arrays = sandwich((2, inputs, 17, 33), outputs, (3, 3), {"padding": [(1, 1), (1, 1)]})
+    assert check_graph(graph, cuda, arrays, "fp16")[1].chunks == 1
+
+
 @pytest.mark.parametrize("precision", ["fp16", "fp32"])
 def test_staged_teams_along_every_axis_with_an_unrolled_chunk(gpu, precision, force):
     def choose(tilings):

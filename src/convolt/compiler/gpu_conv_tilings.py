@@ -157,32 +157,32 @@ class ConvTilings:
         return FmaMultiplier(dtype, min(max(self.gpu.subgroup_size, 8), 32), depth, width, vectors=1)
 
     def _ideal_tiling(self, problem: ConvProblem, multiplier: Multiplier) -> GpuTiling:
+        depth, row, has_unit = multiplier.shape[1], problem.inputs * problem.windows[2].size, self.unit is not None
+        stacks_taps = has_unit and problem.inputs < min(row, VECTOR) and row <= 2 * depth
+        halos = _has_halo(problem.windows[1]), _has_halo(problem.windows[2]) and not stacks_taps
+        # With few outputs, reading whole cache lines is all that counts.
+        is_thin = problem.outputs <= 16 and _has_whole_pixels(problem, min(problem.inputs, 2 * VECTOR))
+        steps = (2 if has_unit else 1) * (2 if is_thin or not any(halos) else 1)  # between two barriers
+        chunk = depth * math.gcd(steps, ceil_div(row if stacks_taps else problem.inputs, depth))
+        is_unrolled = has_unit and self.gpu.sums >= 64 and (problem.taps[2] <= 3 or stacks_taps)
+        rows, teams = self._rows_and_teams(problem, multiplier, stacks_taps)
+        is_channels_last = _has_whole_pixels(problem, chunk)
+        return GpuTiling(multiplier, rows, teams, chunk, halos, is_unrolled, is_channels_last, stacks_taps)
+
+    def _rows_and_teams(
+        self, problem: ConvProblem, multiplier: Multiplier, stacks_taps: bool
+    ) -> tuple[int, tuple[int, int, int]]:
         """Teams go side by side along the output channels first, since they then share all of the halo."""
-        pixels, depth, channels = multiplier.shape
+        (pixels, _, channels), height = multiplier.shape, bounds(problem.size[1])[1]
         teams = max(1, min(_TEAMS, self.gpu.max_threads // multiplier.threads))
         along = _abreast(teams, channels, problem.outputs)
         rows = max(1, min(_MAX_ROWS, self.gpu.sums * multiplier.threads // (pixels * channels)))
-        if (
-            multiplier.unit and along < teams and self._has_halo
-        ):  # stacked teams stage a taller halo, which needs registers too
-            rows = max(1, rows * 3 // 4 if channels > multiplier.unit.n else rows // 2)
-        row = problem.inputs * problem.windows[2].size
-        stacks_taps = multiplier.unit is not None and problem.inputs < min(row, VECTOR) and row <= 2 * depth
+        if self.unit and along < teams and self._has_halo:  # stacked teams stage a taller halo, which takes registers
+            rows = max(1, rows * 3 // 4 if channels > self.unit.n else rows // 2)
         if stacks_taps and problem.windows[1].stride > 1:  # its halo is tall, and small workgroups hide the loads best
-            teams, rows = max(along, min(teams, 2)), min(self.gpu.sums // 8, _MAX_ROWS if along > 1 else _MAX_ROWS // 2)
-        elif stacks_taps and along == 1:
-            rows = min(rows, _MAX_ROWS // 2)
-        height = bounds(problem.size[1])[1]
-        rows = min(rows, height)
-        down = min(teams // along, ceil_div(height, rows))
-        halos = _has_halo(problem.windows[1]), _has_halo(problem.windows[2]) and not stacks_taps
-        is_channels_last = contiguous_axis(problem.x, min(problem.inputs, 2 * VECTOR)) == problem.channel_axis
-        is_thin = is_channels_last and problem.outputs <= 16  # then reading whole cache lines is all that counts
-        steps = (2 if multiplier.unit else 1) * (2 if is_thin or not any(halos) else 1)  # between two barriers
-        chunk = depth * math.gcd(steps, ceil_div(row if stacks_taps else problem.inputs, depth))
-        is_unrolled = multiplier.unit is not None and self.gpu.sums >= 64 and (problem.taps[2] <= 3 or stacks_taps)
-        is_channels_last = contiguous_axis(problem.x, chunk) == problem.channel_axis
-        return GpuTiling(multiplier, rows, (down, 1, along), chunk, halos, is_unrolled, is_channels_last, stacks_taps)
+            teams, rows = max(along, min(teams, 2)), min(self.gpu.sums // 8, _MAX_ROWS)
+        rows = min(rows, height, _MAX_ROWS // 2 if stacks_taps and along == 1 else _MAX_ROWS)
+        return rows, (min(teams // along, ceil_div(height, rows)), 1, along)
 
     def _fit(self, problem: ConvProblem, tiling: GpuTiling) -> GpuConv:
         """Shrink a tile until its halo leaves room in shared memory for other workgroups to hide its waits."""
@@ -209,3 +209,8 @@ def _abreast(teams: int, share: int, total: int) -> int:
 
 def _has_halo(window: Window) -> bool:
     return window.stride < window.reach <= _MAX_REACH
+
+
+def _has_whole_pixels(problem: ConvProblem, channels: int) -> bool:
+    """Whether so many of a pixel's channels lie together in the input."""
+    return contiguous_axis(problem.x, channels) == problem.channel_axis

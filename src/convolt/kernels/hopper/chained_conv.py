@@ -51,12 +51,8 @@ class ChainedConv(StreamedConv):
     def consume(self, k: Kernel, pipeline: Pipeline, turn: Int, pixel: Int) -> None:
         totals = [[Sums(k, width) for _ in pipeline.tops] for width in self.widths]
         for chunk in k.loop(self.chunks):
-            products = pipeline.multiply(number := turn * self.chunks + chunk)
-            with pipeline.epilogue(number):
-                factors = [
-                    list(self.factors(k, sums, pixel + top, chunk * self.tiling.tile[1]))
-                    for top, sums in zip(pipeline.tops, products, strict=True)
-                ]
+            products = zip(pipeline.tops, pipeline.multiply(number := turn * self.chunks + chunk), strict=True)
+            factors = [list(self.factors(k, sums, pixel + top, chunk * self.tiling.tile[1])) for top, sums in products]
             pipeline.multiply_extras(number, factors, totals, is_first=chunk < 1)
         for top, own in zip(pipeline.tops, zip(*totals, strict=True), strict=True):
             pixels = self.pixels_from(k, self.follower, pixel + top)

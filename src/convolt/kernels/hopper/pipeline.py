@@ -8,13 +8,12 @@ A slab of a may serve several of b, moved down by one row for each. Those are th
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 
 from convolt.kernels.hopper.ring import CONSUMERS, THREADS, WARP, Boxes, Ring, roles
 from convolt.kernels.spec import KernelSpec
 from convolt.lang import Kernel, MatrixUnit, Value
-from convolt.lang.hopper import DEPTH, ROW, ROWS, WARPGROUP, SharedMatrix, Signals, Sums
+from convolt.lang.hopper import DEPTH, ROW, ROWS, WARPGROUP, SharedMatrix, Sums
 from convolt.scalar.dtypes import DType
 from convolt.scalar.index import Int, Shape, ceil_div, minimum, product
 
@@ -26,7 +25,6 @@ class StreamTiling:
     multiprocessors: int
     occupancy: int = 1  # workgroups on each; with two, one multiplies while the other stores
     shifts: int = 1  # slabs of b for each of a
-    takes_turns: int = 0  # whether one consumer's epilogue waits for the other's, so that it meets its products
 
     @property
     def slab_rows(self) -> tuple[int, int]:
@@ -83,7 +81,6 @@ class Pipeline:
         self._k, self._tiling, self._slabs, self._turned, k.occupancy = k, tiling, slabs, turned, tiling.occupancy
         readers, rings = CONSUMERS * WARPGROUP // WARP, zip(tiling.slab_rows, tiling.stages, strict=True)
         self._a, self._b = (Ring(k, dtype, rows * ROW, stages, 1, readers) for rows, stages in rings)
-        self._turns = Signals(k, CONSUMERS, WARPGROUP // WARP) if tiling.takes_turns else None
         share = tiling.tile[0] // CONSUMERS
         #: Where this consumer's products start, among the rows of a tile.
         self.tops = [k.thread // WARPGROUP * share + row for row in range(0, share, ROWS)]
@@ -127,17 +124,6 @@ class Pipeline:
                 self._retire(sums, 1, first + slab if shift == 0 else None, number, where=slab + shift > 0)
         self._retire(sums, 0, first + self._slabs, self._b_number(turn, self._slabs, 0))
         return [each.value for each in sums]
-
-    @contextmanager
-    def epilogue(self, turn: Int) -> Iterator[None]:
-        k, own = self._k, self._k.thread // WARPGROUP
-        with k.when((turn < 1 if self._tiling.takes_turns == 1 else 1) if self._turns else 0):
-            if self._turns:
-                self._turns.wait(own, turn + own - 1)
-        yield
-        if self._turns:
-            with k.when((k.thread % WARP < 1) & (turn < 1 if self._tiling.takes_turns == 1 else 1)):
-                self._turns.arrive(1 - own)
 
     def multiply_extras(
         self, turn: Int, factors: Sequence[Sequence[Value]], sums: Sequence[Sequence[Sums]], is_first: Int

@@ -71,10 +71,8 @@ class StreamedConv(ConvSpec, StreamSpec):
                 if is_producer:
                     self.fetch(k, pipeline, turn, pixel, channel)
                 else:
-                    products = pipeline.multiply(turn)
-                    with pipeline.epilogue(turn):
-                        for top, sums in zip(pipeline.tops, products, strict=True):
-                            store_sums(k, sums, self.pixels_from(k, self.problem, pixel + top), channel)
+                    for top, sums in zip(pipeline.tops, pipeline.multiply(turn), strict=True):
+                        store_sums(k, sums, self.pixels_from(k, self.problem, pixel + top), channel)
 
     def fetch(self, k: Kernel, pipeline: Pipeline, turn: Int, pixel: Int, channel: Int) -> None:
         """The weights of a last tile that overhangs run on into the next slab's, and their sums are dropped."""
