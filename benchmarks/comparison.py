@@ -17,7 +17,6 @@ from benchmarks.subjects import make_subject
 #: The largest RMS error, as a share of the true output's RMS, that counts as right.
 TOLERANCES = {"fp32": 1e-5, "fp16": 1e-2}
 PEER_TOLERANCE = 0.25  # a peer that sums in fp16 may be far off, and is still timed
-_LEAST_RMS = 0.01  # so that scores which are all near zero are held to an absolute error
 WARM_UP_SECONDS = 0.5  # a GPU takes about this long to raise its clock, or to lower it to its limit of power
 ROUND_SECONDS = 0.02  # of inferences that are started one after another, and then awaited
 
@@ -67,9 +66,9 @@ def median_seconds(contender: Contender, duration: float, warm_up: float = WARM_
     return statistics.median(times)
 
 
-def error_of(contender: Contender, truth: list[np.ndarray]) -> float:
+def error_of(contender: Contender, truth: list[np.ndarray], least_rms: float = 0) -> float:
     pairs = zip(contender.results(), map(contender.expects, truth), strict=True)
-    return float(np.max([_rms(y.reshape(true.shape) - true) / max(_rms(true), _LEAST_RMS) for y, true in pairs]))
+    return float(np.max([_rms(y.reshape(true.shape) - true) / max(_rms(true), least_rms) for y, true in pairs]))
 
 
 def _rms(x: np.ndarray) -> float:

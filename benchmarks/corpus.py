@@ -17,6 +17,7 @@ from benchmarks.subjects import Subject, file_subject
 SIZES = (96, 96), (384, 512)
 #: A quantised model rounds at every layer, so the least difference grows into whole steps.
 TOLERANCE, QUANTISED_TOLERANCE = 1e-4, 0.25
+_LEAST_RMS = 0.01  # so that a detector's scores, where all are near zero, are held to an absolute error
 _TURNS = 3  # for each engine in alternation, so that a busy moment of the machine falls on both
 _REST_SECONDS = 0.1  # for which an engine's threads may go on spinning
 
@@ -46,7 +47,7 @@ def compare(subject: Subject, seconds: float, threads: int | None) -> Iterator[f
             continue
         is_quantised = any(buffer.dtype.size == 1 for buffer in buffers)
         (own,), home = contenders.own(model, x), contenders.home(subject, x, [y.name for y in model.outputs], threads)
-        error, times = error_of(own, home.results()), {own: [], home: []}
+        error, times = error_of(own, home.results(), _LEAST_RMS), {own: [], home: []}
         for contender in [own, home] * _TURNS:
             time.sleep(_REST_SECONDS)
             times[contender].append(median_seconds(contender, seconds / _TURNS, warm_up=0, rounds=1))

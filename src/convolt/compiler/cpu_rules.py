@@ -194,11 +194,11 @@ class CpuRules(Rules):
         lanes, registers, (dtype, shift) = self.processor.lanes, self.processor.registers, self._inputs(arithmetic)
 
         def duration(tile: RegisterTile) -> float:
-            """A step takes its products, its loads, or the latency of one product."""
+            """A step takes its products, its loads, its weights' way from the level 2 cache, or the latency of one product."""
             sums, loads, (depth, channels) = tile.pixels * tile.vectors, tile.pixels + tile.vectors, tile.shape
             steps = math.prod(problem.taps) * ceil_div(problem.inputs, depth) * tile.steps
             adding_up = tile.pixels * 3 * (tile.vectors + tile.span.bit_length()) * (tile.span > 1)
-            run = steps * (max(sums, loads, 8) + loads / 8) + adding_up
+            run = steps * (max(sums, loads, 3 * tile.vectors, 8) + loads / 8) + adding_up
             return ceil_div(width, tile.pixels) * ceil_div(problem.outputs, channels) * run
 
         def tiles(span: int) -> Iterator[RegisterTile]:
