@@ -169,3 +169,13 @@ def test_pooling_is_exact_inside_and_at_the_edges(cpu, function, channels):
     check_sizes(
         Runner(graph, cpu), graph, [(2, channels, height, width) for height in (1, 2, 5) for width in around(2, 16, 33)]
     )
+
+
+@pytest.mark.parametrize("outputs", [24, 32])
+def test_a_large_result_is_streamed_past_the_caches(cpu, outputs, monkeypatch):
+    monkeypatch.setattr(cpu_rules, "_STREAMED_BYTES", 0)
+    x = picture(16)
+    graph = Graph({"x": x}, {"y": copied(layer(np.random.default_rng(0), x, outputs, **SAME))})
+    runner = Runner(graph, cpu, machine=AVX512)
+    assert runner.program.launches[0].kernel.streams
+    check_sizes(runner, graph, [(2, 16, side, side + 30) for side in around(6)], tolerance=1e-4)

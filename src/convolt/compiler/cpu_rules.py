@@ -15,6 +15,7 @@ from convolt.kernels.conv.cpu_paired import CpuPair
 from convolt.kernels.conv.cpu_winograd import CpuWinograd
 from convolt.kernels.conv.flattening import flattened
 from convolt.kernels.conv.matmul_problem import MatMulProblem
+from convolt.kernels.conv.prefetching import LINE_BYTES
 from convolt.kernels.conv.problem import ConvProblem
 from convolt.kernels.conv.register_tile import RegisterTile
 from convolt.kernels.conv.winograd import F2, F4, F6, Winograd
@@ -29,6 +30,7 @@ from convolt.scalar.index import bounds, ceil_div, known, product, round_up, sym
 
 _CACHED_BYTES = 128 << 10  # of a halo or of weights, which then stay in any level 2 cache from one tile to the next
 _UNCACHED_BYTES = 512 << 10  # for each thread, past which a tensor no longer stays there from one layer to the next
+_STREAMED_BYTES = 32 << 20  # likewise for the last level
 _CYCLES_PER_SPILL = 8  # for a vector of it to leave that cache and come back
 _CYCLES_PER_WEIGHT = 0.7  # to bring it from main memory
 _FLOATS = Arithmetic(DType.F32, DType.F32, may_transform=True)
@@ -93,7 +95,7 @@ class CpuRules(Rules):
             ceil_div(bounds(follower.size[2])[1], columns), ceil_div(2 * _CACHED_BYTES, column_bytes * columns)
         )
         length = min(bounds(lead.size[2])[1], (across * columns - 1) * right.stride + right.reach)
-        registers = self._registers(lead, arithmetic, length, spans=[1])
+        registers = self._registers(lead, arithmetic, length, is_plain=True)
         pair = CpuPair(lead, registers, _halos(lead), depthwise, (64 // rows, across), threads)
         repeated = (down.reach - down.stride) * math.prod(lead.taps) * lead.inputs  # cycles, for each vector of a row
         is_large = 4 * lead.pixels * lead.outputs >= _UNCACHED_BYTES * threads
@@ -138,17 +140,25 @@ class CpuRules(Rules):
     def _winograd(self, problem: ConvProblem) -> list[Choice]:
         """Larger transforms save more products, but have more weights to read and waste more of a small picture."""
         size = (problem.batch, *problem.size[1:])
-        if not symbols(*size):
-            options = (self._transformed(problem, each, known(size)) for each in (F6, F4, F2))
-            return [Choice(min(options, key=self._cycles))]
-        large, small = self._transformed(problem, F6, (1, 1080, 1920)), self._transformed(problem, F4, (1, 14, 14))
-        return [Choice(large, problem.pixels >= 2 * large.block * F6.outputs**2), Choice(small)]
+        if symbols(*size):
+            large, small = self._transformed(problem, F6, (1, 1080, 1920)), self._transformed(problem, F4, (1, 14, 14))
+        else:
+            large = small = min(
+                (self._transformed(problem, each, known(size)) for each in (F6, F4, F2)), key=self._cycles
+            )
+        # Only our own tensors are blocked, and so aligned. Narrower vectors would stream half lines.
+        may_stream = isinstance(problem.out.operand.layout, Blocked) and 4 * self.processor.lanes == LINE_BYTES
+        return [
+            Choice(replace(large, streams=True), may_stream * (4 * product(problem.out.shape) >= _STREAMED_BYTES)),
+            Choice(large, problem.pixels >= 2 * large.block * F6.outputs**2),
+            Choice(small),
+        ]
 
     def _transformed(self, problem: ConvProblem, transform: Winograd, size: Sequence[int]) -> CpuWinograd:
         most = 3 * self.processor.lanes // 2  # tiles in a block; wider cores have larger caches
         tiles = size[0] * math.prod(ceil_div(n, transform.outputs) for n in size[1:])
         block = even_share(tiles, most * F6.inputs // transform.inputs) if tiles < 8 * most else most
-        registers = self._registers(problem, _FLOATS, block, spans=[1])
+        registers = self._registers(problem, _FLOATS, block, is_plain=True)
         return CpuWinograd(problem, transform, registers, round_up(block, registers.pixels), self.processor.threads)
 
     def _cycles(self, kernel: CpuWinograd) -> float:
@@ -188,13 +198,13 @@ class CpuRules(Rules):
         return DType.I16 if arithmetic.factors is DType.I16 else arithmetic.sums.widened, 0
 
     def _registers(
-        self, problem: ConvProblem, arithmetic: Arithmetic, width: int, spans: Sequence[int] = ()
+        self, problem: ConvProblem, arithmetic: Arithmetic, width: int, is_plain: bool = False
     ) -> RegisterTile:
-        """The one that takes least for a row of `width` pixels, with all padding."""
+        """The one that takes least for a row of `width` pixels, with all padding. A plain one is an outer product."""
         lanes, registers, (dtype, shift) = self.processor.lanes, self.processor.registers, self._inputs(arithmetic)
 
         def duration(tile: RegisterTile) -> float:
-            """A step takes its products, its loads, its weights' way from the level 2 cache, or the latency of one product."""
+            """A step waits for its products, its loads, its weights from the level 2 cache, or an FMA's latency."""
             sums, loads, (depth, channels) = tile.pixels * tile.vectors, tile.pixels + tile.vectors, tile.shape
             steps = math.prod(problem.taps) * ceil_div(problem.inputs, depth) * tile.steps
             adding_up = tile.pixels * 3 * (tile.vectors + tile.span.bit_length()) * (tile.span > 1)
@@ -204,11 +214,13 @@ class CpuRules(Rules):
         def tiles(span: int) -> Iterator[RegisterTile]:
             terms = ceil_div(problem.inputs, span * 4 // dtype.size)
             steps = min(range(min(terms, 8), min(terms, 4) - 1, -1), key=lambda n: round_up(terms, n))
+            if not is_plain and lanes // 2 >= max(problem.outputs * span, 4):  # half vectors, as fast or faster
+                yield from (RegisterTile(dtype, n, 1, lanes // 2, steps, span, shift) for n in range(1, 13))
             for vectors in range(1, 9):  # beside the sums, registers hold a row of weights and one input
                 most = min((registers - vectors - 1) // vectors, 12)
                 yield from (RegisterTile(dtype, n, vectors, lanes, steps, span, shift) for n in range(1, most + 1))
 
-        spans = spans or [1 << n for n in range(lanes.bit_length())]
+        spans = [1] if is_plain else [1 << n for n in range(lanes.bit_length())]
         return min((tile for span in spans for tile in tiles(span)), key=duration)
 
 

@@ -89,6 +89,9 @@ class Buffer:
     def prefetch(self, index: Int) -> None:
         self.builder.emit(ir.Prefetch(self.address(index)))
 
+    def stream(self) -> None:
+        self.builder.emit(ir.Stream(self.memory))
+
     def address(self, index: Int) -> ir.Address:
         base, offset = split_constant(index)
         aligned = math.gcd(alignment(index), _WIDEST_ALIGNMENT)

@@ -226,6 +226,13 @@ class Prefetch(Op):
 
 
 @dataclass(eq=False)
+class Stream(Op):
+    """On a CPU: a buffer starts on a cache line, and the whole lines that are stored to it should bypass the caches."""
+
+    memory: Memory
+
+
+@dataclass(eq=False)
 class Variable(Result):
     """A register that can be assigned. It is only ever an operand of `Read` and `Assign`."""
 

@@ -22,6 +22,7 @@ from convolt.runtime.model_file import ModelFile
 from convolt.runtime.overflow import Guard
 from convolt.runtime.placement import ArrayLike, Placement
 from convolt.runtime.recipes import PickledAsRecipe, Recipe
+from convolt.runtime.shortcut import Shortcut
 from convolt.runtime.source import ModelSource, NetworkInMemory, check_precision
 from convolt.runtime.transfer import place, row_major
 from convolt.runtime.variants import Declaration, Request, Variants
@@ -50,6 +51,7 @@ class Model(PickledAsRecipe):
     def __init__(self, request: Request, precision: Precision | None, reopen: Callable[[ModelSource], Model]) -> None:
         variants = Variants(request, precision)
         self._variants: Variants | None = variants
+        self._shortcut: Shortcut | None = None
         self._recipe = Recipe(partial(_open_again, reopen, request.source.origin))
         self._device, self._guard = request.device, Guard(request.source.name, variants.general.precision)
         self.inputs = tuple(map(_describe, variants.general.inputs))
@@ -89,6 +91,7 @@ class Model(PickledAsRecipe):
     def close(self) -> None:
         """Free its memory on the device. Dropping the model does the same."""
         self._recipe.forget()
+        self._shortcut = None
         self._variants, self._recipe = None, Recipe(_refuse_closed)  # a module's recipe holds its weights
 
     def __enter__(self) -> Self:
@@ -105,11 +108,17 @@ class Model(PickledAsRecipe):
         return self._variants or _refuse_closed()
 
     def _run(self, inputs: Sequence[ArrayLike]) -> Sequence[DeviceArray | Array]:
+        if (shortcut := self._shortcut) and (results := shortcut.run(inputs)):
+            return results
         placement, arrays = self._take(inputs)
 
         def launch(precision: Precision) -> tuple[Engine, Sequence[DeviceArray]]:
             engine = self._open().engine(arrays, precision)
-            return engine, engine.launch(self._place(engine, arrays))
+            outputs = engine.launch(placed := self._place(engine, arrays))
+            takes_all = len(placed) == len(inputs)  # or else the values of some have chosen the engine
+            if takes_all and not placement.is_on_device and Shortcut.suits(engine, [*placed, *outputs]):
+                self._shortcut = Shortcut(engine, placed, outputs)
+            return engine, outputs
 
         with placement:
             return self._guard.start(launch) if placement.is_on_device else self._guard.run(launch)

@@ -23,6 +23,7 @@ class CpuEmitter(llvm.Emitter):
     def __init__(self, function: ir.Function) -> None:
         super().__init__(function)
         assert function.threads == 1
+        self._streamed = {op.memory for op in ir.walk(function.body) if isinstance(op, ir.Stream)}
         offsets, self.scratch_bytes = function.place_shared(_WIDEST_VECTOR)
         self._starts: dict[ir.Memory, str] = {
             memory: self.value(f"getelementptr i8, ptr %scratch, i64 {offset}") for memory, offset in offsets.items()
@@ -77,8 +78,17 @@ class CpuEmitter(llvm.Emitter):
             self.call("void", "llvm.prefetch", self.pointer(op.address), "i32 0", "i32 2", "i32 1")
         elif isinstance(op, ir.Store) and op.mask and op.mask.type.lanes > 1:
             self.call("void", "llvm.masked.store", self.typed(op.value), self._aligned(op.address), self.typed(op.mask))
-        else:
+        elif not isinstance(op, ir.Stream):
             super().statement(op)
+
+    def store(self, op: ir.Store) -> None:
+        """The locked instruction with which a thread reports its work also drains what it has streamed."""
+        address, lanes = op.address, op.value.type.lanes
+        if address.memory in self._streamed and min(lanes, address.alignment) * address.dtype.size >= _WIDEST_VECTOR:
+            hints = f"align {_WIDEST_VECTOR}, !nontemporal !{{i32 1}}"
+            self.line(f"store {self.typed(op.value)}, {self.pointer(address)}, {hints}")
+        else:
+            super().store(op)
 
     def load(self, op: ir.Load) -> str:
         """A load with a scalar mask reads zeros from elsewhere, which needs no branch."""

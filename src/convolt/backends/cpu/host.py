@@ -27,6 +27,7 @@ _DOTS = {
     (DType.I16, 4): {"sse2": "llvm.x86.sse2.pmadd.wd"},
     (DType.U8, 16): {"avx512vnni": "llvm.x86.avx512.vpdpbusd.512"},
     (DType.U8, 8): dict.fromkeys(["avxvnni", "avx512vnni"], "llvm.x86.avx512.vpdpbusd.256"),
+    (DType.U8, 4): dict.fromkeys(["avxvnni", "avx512vnni"], "llvm.x86.avx512.vpdpbusd.128"),
     (DType.I8, 4): {"dotprod": "llvm.aarch64.neon.sdot"},
 }
 #: For each value of CONVOLT_CPU, how the names of the features that it rules out begin.

@@ -32,10 +32,13 @@ class CpuWinograd(ConvSpec):
     registers: RegisterTile
     block: int  # the most tiles; a multiple of the register tile's pixels
     sharers: int  # threads
+    streams: bool = False  # its output past the caches, which spares reading what it overwrites
 
     def run(self, k: Kernel) -> None:
         (group, part, number), pixels, tiles = k.workgroup(self.grid), self.registers.pixels, product(self.tiles)
         scratch = k.shared(DType.F32, (self.transform.inputs**2 + 1) * self._point_pitch)
+        if self.streams:
+            self.problem.out.operand.open(k).stream()
         first, count = (n * pixels for n in share(k, number, self.grid[2], ceil_div(tiles, pixels)))
         block, panels = (first, minimum(count, tiles - first)), share(k, part, self.grid[1], self.panels)
         for tile, picture, corner in self._each_tile(k, group, *block):
@@ -87,9 +90,10 @@ class CpuWinograd(ConvSpec):
             (item, 0, y * m + minimum(row, m - 1), x * m),
             (later, 0, down.source(top * m, row), right.source(left * m, 2)),
         )
-        return stretches(k, problem, problem.x, read, tiles * m) + stretches(
+        found = stretches(k, problem, problem.x, read, tiles * m) + stretches(
             k, problem, problem.out, written, tiles * m
         )
+        return [each for each in found if not self.streams or each.buffer.memory != problem.out.operand.open(k).memory]
 
     def transform_output(
         self, k: Kernel, picture: Picture, corner: Shape, scratch: Buffer, tile: Int, panels: Share
