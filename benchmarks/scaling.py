@@ -1,4 +1,4 @@
-"""Times Convolt on 1, 2, 4 and more threads of the CPU, beside ncnn and ONNX Runtime on as many."""
+"""Times Convolt on 1, 2, 4 and more threads of the CPU, and then its fastest peer on the most."""
 
 import argparse
 import multiprocessing
@@ -13,11 +13,12 @@ import numpy as np
 import convolt
 from benchmarks import contenders
 from benchmarks.comparison import error_of, median_seconds
+from benchmarks.contenders import Contender
 from benchmarks.networks import NETWORKS
 from benchmarks.subjects import Subject, make_subject
 from convolt.cores import usable_cores
 
-_REST_SECONDS = 0.03  # for which ncnn's threads may go on spinning
+_START = time.perf_counter()
 
 
 def compile_into_cache(path: Path, shape: tuple[int, ...], threads: int) -> None:
@@ -25,23 +26,25 @@ def compile_into_cache(path: Path, shape: tuple[int, ...], threads: int) -> None
 
 
 def report(subject: Subject, shape: tuple[int, ...], counts: list[int], seconds: float) -> None:
-    """The peer is ncnn, which is the faster, unless it cannot read the subject."""
-    x, alone = np.random.default_rng(0).random(shape, np.float32), None
-    theirs = replace(subject, onnx=None) if subject.ncnn else subject
+    """Errors are against the result on one thread. The peer is ncnn, unless it cannot read the subject."""
+    x, times, truth = np.random.default_rng(0).random(shape, np.float32), list[float](), list[np.ndarray]()
     print(f"\n{subject.name}, {'x'.join(map(str, shape))}")
-    print(
-        f"{'threads':>9}{'Convolt':>10}{'speed-up':>10}{'ncnn' if subject.ncnn else 'ORT':>10}{'ratio':>8}{'error':>8}"
-    )
+    print(f"  {'':14}{'threads':>8}{'ms':>10}{'speed-up':>10}{'error':>8}{'elapsed':>10}", flush=True)
+
+    def row(contender: Contender, threads: int) -> None:
+        truth[:] = truth or contender.results()
+        error = error_of(contender, truth)
+        times.append(median_seconds(contender, seconds, warm_up=0, rounds=2))
+        figures = (
+            f"{times[-1] * 1e3:10.2f}{times[0] / times[-1]:10.1f}{error:8.0e}{time.perf_counter() - _START:8.1f} s"
+        )
+        print(f"  {contender.name.partition(',')[0]:14}{threads:8}{figures}", flush=True)
+
     for threads in counts:
         model = convolt.load(subject.path, "cpu", "fp32", threads=threads)
-        (own,) = contenders.own(model, x)
-        time.sleep(_REST_SECONDS)
-        ours = median_seconds(own, seconds, warm_up=0, rounds=2)
-        peer = contenders.home(theirs, x, [y.name for y in model.outputs], threads)
-        other, error = median_seconds(peer, seconds, warm_up=0, rounds=2), error_of(own, peer.results())
-        del peer  # and its threads
-        alone = alone or ours
-        print(f"{threads:9}{ours * 1e3:10.2f}{alone / ours:10.1f}{other * 1e3:10.2f}{other / ours:7.2f}x{error:8.0e}")
+        row(*contenders.own(model, x), threads)
+    theirs = replace(subject, onnx=None) if subject.ncnn else subject
+    row(contenders.home(theirs, x, [y.name for y in model.outputs], counts[-1]), counts[-1])
 
 
 if __name__ == "__main__":
@@ -51,7 +54,7 @@ if __name__ == "__main__":
     parser.add_argument("--most", type=int, default=usable_cores(), help="threads; by default, the cores")
     options = parser.parse_args()
     counts = sorted({*(1 << n for n in range(options.most.bit_length())), options.most})
-    print(convolt.find_device("cpu").name, *convolt.find_device("cpu").features, sep=", ")
+    print(convolt.find_device("cpu").name, *convolt.find_device("cpu").features, sep=", ", flush=True)
     with tempfile.TemporaryDirectory() as folder:
         shapes = {name: (1, 3, 360, 640) if name in NETWORKS else (1, 3, 224, 224) for name in options.networks}
         subjects = [(make_subject(name, shape, Path(folder)), shape) for name, shape in shapes.items()]

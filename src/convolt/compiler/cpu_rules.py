@@ -155,7 +155,8 @@ class CpuRules(Rules):
         ]
 
     def _transformed(self, problem: ConvProblem, transform: Winograd, size: Sequence[int]) -> CpuWinograd:
-        most = 3 * self.processor.lanes // 2  # tiles in a block; wider cores have larger caches
+        # Tiles in a block. Narrower cores have smaller caches, but weights that outgrow them are read for each block.
+        most = 24 if self.processor.lanes >= 16 or problem.inputs * problem.outputs > 32 * 64 else 12
         tiles = size[0] * math.prod(ceil_div(n, transform.outputs) for n in size[1:])
         block = even_share(tiles, most * F6.inputs // transform.inputs) if tiles < 8 * most else most
         registers = self._registers(problem, _FLOATS, block, is_plain=True)
@@ -216,8 +217,10 @@ class CpuRules(Rules):
             steps = min(range(min(terms, 8), min(terms, 4) - 1, -1), key=lambda n: round_up(terms, n))
             if not is_plain and lanes // 2 >= max(problem.outputs * span, 4):  # half vectors, as fast or faster
                 yield from (RegisterTile(dtype, n, 1, lanes // 2, steps, span, shift) for n in range(1, 13))
-            for vectors in range(1, 9):  # beside the sums, registers hold a row of weights and one input
-                most = min((registers - vectors - 1) // vectors, 12)
+            for vectors in range(
+                1, 9
+            ):  # beside the sums, registers hold a row of weights, an input, and int16's products
+                most = min((registers - vectors - 1 - (dtype is DType.I16)) // vectors, 12)
                 yield from (RegisterTile(dtype, n, vectors, lanes, steps, span, shift) for n in range(1, most + 1))
 
         spans = [1] if is_plain else [1 << n for n in range(lanes.bit_length())]

@@ -16,7 +16,8 @@ def worthwhile_threads(products: Int, threads: int) -> Int:
 
 def parts_for(sharers: Int, least: Int, others: Int = 1) -> Int:
     """At `least` so many parts along one axis, such that with the `others` along the rest they go round evenly."""
-    return _ceil_div(_ceil_div(least * others, sharers) * sharers, others)
+    missing = -least * others % sharers
+    return least + (missing + others - 1) // others
 
 
 def share(k: Kernel, number: Int, parts: Int, total: Int) -> Share:
@@ -33,7 +34,3 @@ def share(k: Kernel, number: Int, parts: Int, total: Int) -> Share:
 def named(k: Kernel, size: Int, low: int = 0) -> Int:
     """Worked out here, once, unless it is known."""
     return size if isinstance(size, int) else k.let(size, low)
-
-
-def _ceil_div(a: Int, b: Int) -> Int:
-    return (a + b - 1) // b
