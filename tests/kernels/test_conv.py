@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from convolt.backends.device import Processor
-from convolt.compiler.cpu_rules import CpuRules
+from convolt.compiler.cpu_conv_tilings import CpuConvTilings
 from convolt.compiler.gpu_conv_tilings import ConvTilings
 from convolt.graph.build import constant, elementwise, placeholder
 from convolt.graph.convolution import conv, conv_transpose
@@ -45,7 +45,7 @@ def precisions(device):
 
 @pytest.fixture
 def direct(monkeypatch):
-    monkeypatch.setattr(CpuRules, "_suits_winograd", lambda self, problem: False)
+    monkeypatch.setattr(CpuConvTilings, "_may_transform", False)
     monkeypatch.setattr(ConvTilings, "_may_transform", False)
 
 
@@ -115,7 +115,9 @@ def test_sizes_around_the_tile(device, direct):
 @pytest.mark.parametrize(
     "processor", [Processor(4, 16), Processor(4, 32), Processor(8, 16), Processor(16, 32)], ids=str
 )
-@pytest.mark.parametrize(("inputs", "outputs", "groups"), [(64, 64, 1), (19, 13, 1), (32, 80, 2)])
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "groups"), [(64, 64, 1), (19, 13, 1), (8, 24, 1), (32, 8, 1), (32, 80, 2)]
+)
 def test_winograd_is_within_1e_5_at_every_vector_width(cpu, processor, inputs, outputs, groups):
     random, x = np.random.default_rng(0), placeholder((2, inputs, open_size(0), open_size(1)))
     weights = constant(random.normal(size=(outputs, inputs // groups, 3, 3)).astype("f4"))

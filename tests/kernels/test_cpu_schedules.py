@@ -7,7 +7,7 @@ import pytest
 
 from convolt.backends.cpu import host
 from convolt.backends.device import Processor
-from convolt.compiler import cpu_rules
+from convolt.compiler import cpu_conv_tilings
 from convolt.compiler.quantized import multiply_integers
 from convolt.graph.build import cast, constant, placeholder
 from convolt.graph.convolution import conv
@@ -75,8 +75,8 @@ def test_planes_are_staged_by_vectors(cpu, processor, planes, stride):
 
 @pytest.fixture
 def always_paired(monkeypatch):
-    monkeypatch.setattr(cpu_rules, "_UNCACHED_BYTES", 0)
-    monkeypatch.setattr(cpu_rules, "_CYCLES_PER_SPILL", 1 << 20)
+    monkeypatch.setattr(cpu_conv_tilings, "_UNCACHED_BYTES", 0)
+    monkeypatch.setattr(cpu_conv_tilings, "_CYCLES_PER_SPILL", 1 << 20)
 
 
 @every_width
@@ -88,7 +88,7 @@ def test_a_convolution_and_a_depthwise_one_are_exact_together(cpu, processor, na
 
 @pytest.mark.parametrize("stride", [1, 2])
 def test_a_pair_at_sizes_around_its_tile_and_its_band(cpu, stride, always_paired, monkeypatch):
-    monkeypatch.setattr(cpu_rules, "_CACHED_BYTES", 4096)
+    monkeypatch.setattr(cpu_conv_tilings, "_CACHED_BYTES", 4096)
     graph, _ = block((1, 5, 1, 1), 24, POINTWISE, {**SAME, "stride": (stride, stride)}, is_open=True)
     runner = Runner(graph, cpu)
     pair = runner.program.launches[0].kernel
@@ -173,7 +173,7 @@ def test_pooling_is_exact_inside_and_at_the_edges(cpu, function, channels):
 
 @pytest.mark.parametrize("outputs", [24, 32])
 def test_a_large_result_is_streamed_past_the_caches(cpu, outputs, monkeypatch):
-    monkeypatch.setattr(cpu_rules, "_STREAMED_BYTES", 0)
+    monkeypatch.setattr(cpu_conv_tilings, "_STREAMED_BYTES", 0)
     x = picture(16)
     graph = Graph({"x": x}, {"y": copied(layer(np.random.default_rng(0), x, outputs, **SAME))})
     runner = Runner(graph, cpu, machine=AVX512)

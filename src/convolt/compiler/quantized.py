@@ -26,16 +26,14 @@ def multiply_integers(graph: Graph) -> Graph:
 
 
 def _in_integers(y: Tensor) -> Tensor | None:
-    match y.inputs:
-        case (
-            Tensor(
-                op=Map("multiply"), inputs=(Tensor(op=Cast(), inputs=(x,)), Tensor(value=np.ndarray(shape=()) as scale))
-            ),
-            Tensor(value=np.ndarray() as weights),
-        ) if y.dtype is DType.F32 and x.dtype is DType.I32 and max(map(abs, value_range(x))) <= _LARGEST:
-            by_output = weights if isinstance(y.op, Conv) else np.moveaxis(weights, -1, 0)
+    match y.inputs[0]:
+        case Tensor(op=Map("multiply"), inputs=(Tensor(op=Cast(), inputs=(x,)), scale)) if scale.shape == ():
+            weights = y.inputs[1].value
         case _:
             return None
+    if weights is None or (x.dtype, y.dtype) != (DType.I32, DType.F32) or max(map(abs, value_range(x))) > _LARGEST:
+        return None
+    by_output = weights if isinstance(y.op, Conv) else np.moveaxis(weights, -1, 0)
     rows = by_output.reshape(len(by_output), -1)
     if rows.shape[1] > _MOST_TERMS or (steps := _steps(rows)) is None:
         return None
@@ -45,7 +43,7 @@ def _in_integers(y: Tensor) -> Tensor | None:
     else:
         whole, steps = np.moveaxis(whole, 0, -1), steps.reshape(-1)
     sums = replace(y, dtype=DType.I32, inputs=(x, constant(whole, DType.I32)))
-    return cast(sums, DType.F32) * constant(steps * scale, DType.F32)
+    return cast(sums, DType.F32) * (constant(steps, DType.F32) * scale)
 
 
 def _steps(rows: Array) -> Array | None:

@@ -86,14 +86,10 @@ class CpuWinograd(ConvSpec):
         if bounds(self.grid[2])[1] <= self.sharers:  # no block follows, and a picture so small is in the cache
             return []
         (item, y, x), (later, top, left) = (unravel(i + point // n * tiles, self.tiles) for i in (first, first + count))
-        written, read = (
-            (item, 0, y * m + minimum(row, m - 1), x * m),
-            (later, 0, down.source(top * m, row), right.source(left * m, 2)),
-        )
-        found = stretches(k, problem, problem.x, read, tiles * m) + stretches(
-            k, problem, problem.out, written, tiles * m
-        )
-        return [each for each in found if not self.streams or each.buffer.memory != problem.out.operand.open(k).memory]
+        read = later, 0, down.source(top * m, row), right.source(left * m, n - m)
+        found = stretches(k, problem, problem.out, (item, 0, y * m + minimum(row, m - 1), x * m), tiles * m)
+        found = [each for each in found if not self.streams or each.buffer.memory != problem.out.operand.open(k).memory]
+        return stretches(k, problem, problem.x, read, tiles * m) + found
 
     def transform_output(
         self, k: Kernel, picture: Picture, corner: Shape, scratch: Buffer, tile: Int, panels: Share
