@@ -36,6 +36,7 @@ settings.load_profile("seeded")
 def pytest_addoption(parser):
     parser.addoption("--all-shapes", action="store_true", help="run every depthwise shape of the corpus, not a sample")
     parser.addoption("--all-models", action="store_true", help="run every model and node case on every device")
+    parser.addoption("--soak", action="store_true", help="run the stress tests at their full length and size")
 
 
 def has_matrices(info):

@@ -1,5 +1,8 @@
 """The errors that Convolt raises. Each message is one line: the thing, the cause and the way out."""
 
+#: For a failure that a driver reports. After some, such as a lost device, it refuses all work from this process.
+DEVICE_ADVICE = "restart the program, or choose another device"
+
 
 class Error(Exception):
     """The base of every error that Convolt raises on purpose."""

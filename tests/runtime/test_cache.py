@@ -9,8 +9,7 @@ import pytest
 from onnx.helper import make_node
 
 import convolt
-from convolt import archive
-from convolt.runtime import cache
+from convolt import archive, cache
 from convolt.upscaling.upscaler import Upscaler
 from tests.support import onnx_model, write_waifu2x
 
@@ -88,12 +87,12 @@ def test_the_entries_used_longest_ago_are_dropped(empty_cache, monkeypatch):
         os.utime(entry, (0, 0))
     cache.fetch("a")
     monkeypatch.setattr(cache, "MAX_BYTES", 1500)
-    cache._trim.cache_clear()
+    cache._allowances.clear()
     cache.store("d", b"")
     assert [key for key in "abcd" if cache.fetch(key) is not None] == ["a", "d"]
 
 
-@pytest.mark.parametrize("name", ["os:system", "convolt.runtime.cache:store"])
+@pytest.mark.parametrize("name", ["os:system", "convolt.cache:store"])
 def test_an_archive_can_name_nothing_but_descriptions(name):
     text = f'[["{name}"], {{"": 0}}]'.encode()
     with pytest.raises(ValueError, match="not one of Convolt's descriptions"):

@@ -1,11 +1,14 @@
 """Finding and opening devices by name."""
 
 import importlib
+import os
 import threading
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterable
 from functools import cache
 from typing import Protocol, cast
 
+from convolt import forks
 from convolt.backends.device import Device, DeviceInfo
 from convolt.errors import DeviceError
 
@@ -13,7 +16,9 @@ from convolt.errors import DeviceError
 BACKENDS = ("cuda", "vulkan", "opencl", "cpu")
 
 _PREFERENCE = ("discrete", "integrated", "cpu", "software")
-_opening = threading.Lock()
+_opening = forks.unlocked_in_child(threading.RLock())
+#: The process in which each GPU back end has started its driver.
+_starters: dict[str, int] = {}
 
 
 class Backend(Protocol):
@@ -27,32 +32,76 @@ class Backend(Protocol):
 
 def devices() -> list[DeviceInfo]:
     """Every device that Convolt can run on."""
-    return [info for name in BACKENDS for info in _backend(name).list_devices()]
+    return [info for backend in BACKENDS for info in _list_or_warn(backend)]
 
 
 def find_device(name: str) -> DeviceInfo:
     """The device called "auto", by its back end ("vulkan") or by its id ("vulkan:1")."""
-    info = next(_candidates(str(name)), None)
-    if info is None:
-        known = ", ".join(info.id for info in devices())
-        raise DeviceError(f'device "{name}" was not found (this machine has {known})')
-    return info
+    if name == "auto":
+        with _opening, forks.postponed():
+            return _first_sound(os.getpid())
+    backend = str(name).partition(":")[0]
+    for info in _best_first(_list(backend) if backend in BACKENDS else []):
+        if str(name) in (backend, info.id):
+            return info
+    known = ", ".join(info.id for info in devices())
+    raise DeviceError(f'device "{name}" was not found (this machine has {known})')
 
 
 def open_device(name: str = "auto", threads: int | None = None) -> Device:
     """Each device is opened once. `threads` concerns only the CPU."""
-    with _opening:
+    with _opening, forks.postponed():
         info = find_device(name)
-        return _open(info, threads if info.kind == "cpu" else None)
+        return _open(info, threads) if info.kind == "cpu" else _open_gpu(info)
 
 
-def _candidates(name: str) -> Iterator[DeviceInfo]:
-    for backend in BACKENDS:
-        if name.partition(":")[0] in ("auto", backend):
-            for info in sorted(_backend(backend).list_devices(), key=lambda info: _PREFERENCE.index(info.kind)):
-                # A GPU driver that runs in software is many times slower than the CPU back end.
-                if name in (backend, info.id) or (name == "auto" and info.kind != "software"):
-                    yield info
+@cache
+def _first_sound(process: int) -> DeviceInfo:
+    """A forked child chooses again."""
+    for backend in BACKENDS[:-1]:
+        # A GPU driver that runs in software is many times slower than the CPU back end.
+        for info in _best_first(each for each in _list_or_warn(backend) if each.kind != "software"):
+            from convolt.backends.self_check import check_device
+
+            try:
+                check_device(_open_gpu(info))
+                return info
+            except DeviceError as error:
+                warnings.warn(f'"auto" passes over {info.id} ({info.name}): {error}', RuntimeWarning, stacklevel=1)
+    return _list("cpu")[0]
+
+
+def _best_first(infos: Iterable[DeviceInfo]) -> list[DeviceInfo]:
+    return sorted(infos, key=lambda info: _PREFERENCE.index(info.kind))
+
+
+def _list(backend: str) -> list[DeviceInfo]:
+    if backend == "cpu":
+        return _backend(backend).list_devices()
+    try:
+        infos = _backend(backend).list_devices()
+    except Exception as error:  # each binding has errors of its own, and a damaged library may lack a function
+        cause = f"{type(error).__name__}: {error}".splitlines()[0]
+        raise DeviceError(f"the {backend} driver cannot list its devices ({cause}); reinstall it") from error
+    _starters.setdefault(backend, os.getpid())
+    return infos
+
+
+def _list_or_warn(backend: str) -> list[DeviceInfo]:
+    """One broken driver does not hide the other devices."""
+    try:
+        return _list(backend)
+    except DeviceError as error:
+        if backend == "cpu":
+            raise
+        warnings.warn(str(error), RuntimeWarning, stacklevel=1)
+        return []
+
+
+def _open_gpu(info: DeviceInfo) -> Device:
+    if _starters[info.id.partition(":")[0]] != os.getpid():
+        raise DeviceError(forks.LOST)
+    return forks.lost_in_child(_open(info, None))
 
 
 @cache

@@ -16,6 +16,7 @@ from convolt.compiler.layers import Layer, Layers, flops_of, label_of
 from convolt.compiler.operands import Operands
 from convolt.compiler.program import Launch, Port, Precision, Program
 from convolt.compiler.quantized import multiply_integers
+from convolt.compiler.reach import reaches
 from convolt.compiler.rules import Arithmetic, Choice, Rules
 from convolt.compiler.tap_splitting import split_taps
 from convolt.compiler.tuned import Winner, task_of
@@ -95,8 +96,9 @@ class _Lowering:
         used = {buffer for launch in self._launches for buffer in launch.buffers}
         buffers = tuple(each if i in used else replace(each, value=None) for i, each in enumerate(homes.buffers))
         ports, flag = (_ports(graph.inputs, inputs), _ports(graph.outputs, outputs)), homes.flag
-        launches = tuple(self._launches)
-        return Program(self._precision, *ports, graph.requirements, buffers, launches, flag if flag in used else None)
+        launches, flag = tuple(self._launches), flag if flag in used else None
+        counts = reaches(graph, self._limits.span_elements)
+        return Program(self._precision, *ports, graph.requirements, buffers, launches, flag, counts)
 
     def _add_all(self, pending: deque[tuple[Group, Home]]) -> None:
         """Where neighbours have a kernel together at some sizes, they run apart at the others."""

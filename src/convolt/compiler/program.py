@@ -59,3 +59,4 @@ class Program:
     buffers: tuple[Storage, ...]
     launches: tuple[Launch, ...]
     overflow: int | None  # the buffer whose word is set by a kernel that meets a value too large for fp16
+    reaches: tuple[tuple[Int, int], ...]  # counts in tensors that may never be stored, each with its limit

@@ -48,3 +48,17 @@ def blaming(thing: str) -> Iterator[None]:
     except ModelError as error:
         error.args = (f"{thing}: {error}",)
         raise
+
+
+@contextmanager
+def reading(model: str) -> Iterator[None]:
+    """As `blaming`, around all the work on a model. What it exhausts is its fault too."""
+    with blaming(model):
+        try:
+            yield
+        except RecursionError:
+            raise ModelError("something in it is nested too deeply") from None
+        except OverflowError as error:
+            raise ModelError(str(error)) from None
+        except MemoryError:
+            raise ModelError("there is not enough memory to load it") from None

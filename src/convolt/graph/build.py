@@ -9,6 +9,7 @@ import functools
 import math
 import operator
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -22,6 +23,9 @@ from convolt.scalar.index import Index, Int, Shape, equal, known, product, symbo
 
 #: A constant may grow to this many elements by folding; past it, only in proportion to what it is folded from.
 _FOLDING_FLOOR = 1 << 20
+#: Past this, only in proportion to a stored constant, so that folds cannot multiply each other.
+_FOLDING_CEILING = 1 << 24
+_MOST_EFFORT = 1 << 27
 
 
 def placeholder(shape: Sequence[Int], dtype: DType = DType.F32) -> Tensor:
@@ -135,4 +139,7 @@ def make(
         return tensor
     if product(shape) > _FOLDING_FLOOR + 64 * sum(value.size for value in values):
         return tensor
-    return constant(compute(tensor, values, {}))
+    origin_size = max((each.origin_size or math.prod(known(each.shape)) for each in inputs), default=1)
+    if product(shape) > max(_FOLDING_CEILING, 64 * origin_size) or op.effort([x.shape for x in values]) > _MOST_EFFORT:
+        return tensor
+    return replace(constant(compute(tensor, values, {})), origin_size=origin_size)

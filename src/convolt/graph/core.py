@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from convolt.errors import InputError
+from convolt.errors import InputError, ModelError
 from convolt.scalar.dtypes import Array, DType
 from convolt.scalar.index import Index, Int, Shape, Symbol, alignment, substitute, symbol, symbols
+
+_MOST_AXES, _MOST_ELEMENTS = 32, 1 << 48
 
 
 class Primitive(ABC):
@@ -19,6 +22,10 @@ class Primitive(ABC):
     @abstractmethod
     def compute(self, inputs: Sequence[Array], shape: tuple[int, ...], sizes: Mapping[str, int]) -> Array:
         """The definition in NumPy, for a result of `shape` when the open sizes have the values `sizes`."""
+
+    def effort(self, shapes: Sequence[tuple[int, ...]]) -> int:
+        """The elements that `compute` goes through for inputs of `shapes`, if those and the result do not tell."""
+        return 0
 
 
 @dataclass(frozen=True)
@@ -51,6 +58,7 @@ class Tensor:
     inputs: tuple[Tensor, ...] = ()
     value: Array | None = None
     requirements: tuple[Requirement, ...] = ()
+    origin_size: int = 0  # if it was folded, the elements of the largest stored constant behind it
 
     __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
     __sub__, __rsub__ = _operator("subtract"), _operator("subtract", reflected=True)
@@ -60,6 +68,11 @@ class Tensor:
     __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
     __and__, __or__, __xor__ = _operator("bitwise_and"), _operator("bitwise_or"), _operator("bitwise_xor")
     __array_ufunc__ = None  # so that NumPy's numbers defer to the operators above
+
+    def __post_init__(self) -> None:
+        check_rank(self.shape)
+        if math.prod(size or 1 for size in self.shape if isinstance(size, int)) > _MOST_ELEMENTS:
+            raise ModelError(f"a tensor may have at most 2^{_MOST_ELEMENTS.bit_length() - 1} elements")
 
     @property
     def rank(self) -> int:
@@ -95,6 +108,11 @@ class Graph:
             elif tensor.op:
                 values[tensor] = compute(tensor, [values[each] for each in tensor.inputs], sizes)
         return {name: values[tensor] for name, tensor in self.outputs.items()}
+
+
+def check_rank(shape: Sequence[Int]) -> None:
+    if len(shape) > _MOST_AXES:
+        raise ModelError(f"a tensor may have at most {_MOST_AXES} axes, not {len(shape)}")
 
 
 def open_size(number: int) -> Int:

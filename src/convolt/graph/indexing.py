@@ -48,7 +48,7 @@ def take(x: Tensor, axis: int, places: Tensor) -> Tensor:
         steps, times = np.unique(np.diff(line)).tolist() or [1], len(line) // size
         if len(steps) == 1:
             return reshape(narrow(x, axis, int(line[0]), len(line), steps[0]), shape)
-        if np.array_equal(line, np.arange(size).repeat(times)):
+        if times and np.array_equal(line, np.arange(size).repeat(times)):
             return reshape(repeat(x, [times if other == axis else 1 for other in range(x.rank)]), shape)
         places = constant(line, DType.I32)
     return reshape(gather(x, {axis: along(places, axis, x.rank)}), shape)

@@ -7,7 +7,7 @@ from convolt.errors import ModelError
 from convolt.graph.build import cast, constant, count, elementwise, power, stored, where
 from convolt.graph.core import Tensor, describe
 from convolt.graph.movement import reindex, reshape, squeeze
-from convolt.graph.primitives import Reindex, positions
+from convolt.graph.primitives import Reindex, check_steps, positions
 from convolt.graph.reduction import mean, reduce
 from convolt.scalar.dtypes import DType
 from convolt.scalar.functions import identity
@@ -29,6 +29,7 @@ class Pool:
     def __post_init__(self) -> None:
         if min(self.size, self.stride, self.dilation) < 1:
             raise ModelError("a window's size, stride and dilation must be positive")
+        check_steps(self.stride, self.dilation, self.before, self.after)
 
     def outputs(self, inputs: Int) -> Int:
         room = inputs + self.before + self.after - (self.size - 1) * self.dilation - 1
@@ -81,6 +82,8 @@ def max_pool_places(x: Tensor, pools: Sequence[Pool], numbers: Tensor) -> Tensor
 
 def adaptive_pool(function: str, x: Tensor, sizes: Shape) -> Tensor:
     """The "mean" or the "maximum" over as many cells of the last axes as `sizes` says. Neighbours may overlap."""
+    if any(isinstance(cells, int) and cells < 1 for cells in sizes):
+        raise ModelError(f"it cannot pool to a size of {describe(sizes)}")
     whole = [axis for axis, cells in enumerate(sizes, x.rank - len(sizes)) if cells == 1]
     x = mean(x, whole) if function == "mean" else reduce(function, x, whole)
     for axis, cells in enumerate(sizes, x.rank - len(sizes)):

@@ -1,15 +1,25 @@
 """The few operations that every network is lowered onto. `convolt.graph.build` makes tensors from them."""
 
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from convolt.graph.core import Primitive
+from convolt.errors import ModelError
+from convolt.graph.core import Primitive, check_rank
 from convolt.scalar.dtypes import Array, DType
 from convolt.scalar.functions import FUNCTIONS, identity
 from convolt.scalar.index import Int, Shape, position, substitute
+
+#: Of a window's stride, dilation or padding. With it, a place in the padding still fits a GPU's 32 bits.
+_LARGEST_STEP = 1 << 24
+
+
+def check_steps(*steps: Int) -> None:
+    if any(isinstance(step, int) and abs(step) > _LARGEST_STEP for step in steps):
+        raise ModelError(f"a stride, a dilation or a padding may be at most {_LARGEST_STEP:,}")
 
 
 @dataclass(frozen=True)
@@ -21,6 +31,9 @@ class Window:
     dilation: int = 1
     before: int = 0
     after: int = 0
+
+    def __post_init__(self) -> None:
+        check_steps(self.stride, self.dilation, self.before, self.after)
 
     @property
     def reach(self) -> int:
@@ -41,6 +54,10 @@ class Conv(Primitive):
 
     windows: tuple[Window, ...]
     groups: int = 1
+
+    def effort(self, shapes: Sequence[tuple[int, ...]]) -> int:
+        padded = (n + max(w.before, 0) + max(w.after, 0) for n, w in zip(shapes[0][2:], self.windows, strict=True))
+        return math.prod((*shapes[0][:2], *padded, *shapes[1][2:]))
 
     def compute(self, inputs: Sequence[Array], shape: tuple[int, ...], sizes: Mapping[str, int]) -> Array:
         x, weights = (array.astype(np.float64) for array in inputs)
@@ -185,6 +202,7 @@ class Reindex(Primitive):
 
 def positions(shape: Shape) -> Shape:
     """The symbols that stand for an element's place in a tensor of `shape`."""
+    check_rank(shape)
     return tuple(position(f"i{axis}", size) for axis, size in enumerate(shape))
 
 

@@ -46,7 +46,9 @@ def as_sizes(x: Tensor) -> list[Int]:
             case Cast() | Store() if tensor.dtype.size >= 4 or tensor.inputs[0].dtype is DType.BOOL:
                 return element(tensor.inputs[0], place)
             case Map(function=function) if function in _FUNCTIONS:
-                return _FUNCTIONS[function](*operands(tensor, place))
+                result = _FUNCTIONS[function](*operands(tensor, place))
+                if not isinstance(result, int) or result.bit_length() < 64:  # else it wraps, as only NumPy's do
+                    return result
             case Reduce(function="multiply", axes=(0,)) if tensor.rank == 1:
                 return index.product(as_sizes(tensor.inputs[0]))
         raise OpenSizeError

@@ -1,10 +1,10 @@
 """From the description of a call to the program that runs it."""
 
-import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from convolt import forks
 from convolt.backends.device import Device
 from convolt.compiler.lowering import compile_graph
 from convolt.errors import InputError, ModelError
@@ -52,7 +52,7 @@ class Programs:
         self._constants = constants
         self._calls: dict[Hashable, Bound] = {}
         self._engines: dict[Hashable, Engine] = {}
-        self._lock = threading.Lock()
+        self._lock = forks.lock()
 
     def find(self, key: Hashable) -> Bound | None:
         try:

@@ -1,15 +1,16 @@
 """A program on a device: its weights, its arena, and a recording for each input shape that it has lately seen."""
 
 import itertools
-import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from convolt import forks
 from convolt.backends.device import Device, Dispatch, Executable, Memory, Recording, Span
 from convolt.compiler.memory import pack_memory
 from convolt.compiler.program import Program
+from convolt.errors import DeviceError
 from convolt.recent import Recent
 from convolt.runtime.array import DeviceArray, Form, form_of
 from convolt.runtime.kernel_store import executables
@@ -38,7 +39,9 @@ class Engine:
         self._arena: list[Memory] = []
         self._kernels: dict[int, Executable] = {}  # by the identity of a launch
         self._recorded: Recent[tuple[tuple[int, ...], ...], _Recorded] = Recent(_KEPT_PLANS)
-        self._lock = threading.Lock()
+        self._lock = forks.lock()
+        if not device.shares_host_memory:
+            forks.lost_in_child(self)
 
     def plan(self, shapes: Sequence[tuple[int, ...]]) -> Plan:
         named = {port.name: shape for port, shape in zip(self.program.inputs, shapes, strict=True)}
@@ -69,6 +72,7 @@ class Engine:
         return recorded, own + [array.memory for array in (*inputs, *outputs)], outputs
 
     def _record(self, plan: Plan) -> _Recorded:
+        self._check_room(plan)
         self._grow_arena(plan.arena.blocks)
         program, first_block = self.program, len(self._constants)
         spans = dict(self._constant_spans)
@@ -84,6 +88,14 @@ class Engine:
             for shape, port in zip(plan.output_shapes, program.outputs, strict=True)
         ]
         return _Recorded(plan, self.device.record(dispatches), outputs)
+
+    def _check_room(self, plan: Plan) -> None:
+        """A system lends more memory than it has, and kills the process that uses it."""
+        ports = {port.buffer for port in self.program.inputs + self.program.outputs}
+        nbytes, room = sum(plan.arena.blocks) + sum(plan.nbytes[each] for each in ports), self.device.info.memory
+        if self.device.shares_host_memory and nbytes > room:
+            needs = f"the call needs {nbytes / 2**20:,.0f} MiB of memory, and there are {room / 2**20:,.0f}"
+            raise DeviceError(f"{needs}; use a smaller input")
 
     def _grow_arena(self, blocks: Sequence[int]) -> None:
         """All plans share it. It is freed before it grows, so that the old and the new never need room at once."""

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 
-from convolt import archive
+from convolt import archive, cache, forks
 from convolt.errors import ModelError
 from convolt.formats import read_network
-from convolt.formats.network import Network, blaming
-from convolt.runtime import cache, hub
+from convolt.formats.network import Network, blaming, reading
+from convolt.runtime import hub
 from convolt.runtime.source import Derived, ModelSource
 
 #: Protocol buffers, and so ONNX files, end here too. Larger weights go into files beside the model.
@@ -59,7 +59,7 @@ class ModelFile(ModelSource):
             if self._has(side_files):
                 self._side_files = side_files
                 return value
-        with blaming(self.name):
+        with forks.postponed(), reading(self.name):
             value = compute(self._network)
         names = [path.relative_to(self.path.parent).as_posix() for path in self._network.side_files]
         self._side_files = [(name, self._digest(name)) for name in names]

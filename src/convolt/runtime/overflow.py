@@ -1,12 +1,12 @@
 """Keeps fp16 safe. A kernel that meets a value too large for it sets a flag, and the model goes over to fp32."""
 
 import inspect
-import threading
 import traceback
 import warnings
 import weakref
 from collections.abc import Callable, Sequence
 
+from convolt import forks
 from convolt.backends.device import Memory
 from convolt.compiler.program import Precision
 from convolt.errors import PrecisionError, PrecisionWarning
@@ -27,7 +27,8 @@ class Guard:
     def __init__(self, name: str, precision: Precision) -> None:
         self.precision, self._name = precision, name
         self._unchecked: weakref.WeakKeyDictionary[Engine, None] = weakref.WeakKeyDictionary()
-        self._lock = threading.Lock()
+        self._lock = forks.lock()
+        forks.in_child(self, lambda guard: guard._unchecked.clear())  # their flags are in a driver's memory
 
     def run(self, launch: Launcher) -> list[Array]:
         """The results on the host, from a second run if the first overflows."""

@@ -43,6 +43,9 @@ def make_plan(program: Program, shapes: Mapping[str, tuple[int, ...]], limits: L
     nbytes = {number: elements[number] * buffer.dtype.size for number, buffer in used.items()}
     if (largest := max(nbytes.values())) > limits.span_bytes or max(elements.values()) > limits.span_elements:
         raise DeviceError(f"a tensor of {largest / 2**20:,.0f} MiB is too large for the device; use a smaller input")
+    for count, most in program.reaches:
+        if (count := substitute(count, sizes)) > most:
+            raise DeviceError(f"a tensor of {count:,} elements is too large for the device; use a smaller input")
     outside = {*ports, program.overflow}
     temporaries = {i: nbytes[i] for i, buffer in used.items() if buffer.value is None and i not in outside}
     sized = [_size(launch, sizes, nbytes) for launch in launches]

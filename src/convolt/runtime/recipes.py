@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from convolt import forks
 from convolt.recent import Recent
 
 Made = TypeVar("Made")
@@ -13,7 +14,7 @@ Made = TypeVar("Made")
 #: A pool unpickles its function anew for each task, and drops it afterwards.
 _KEPT = 4
 _made = Recent[uuid.UUID, Any](_KEPT)
-_lock = threading.RLock()
+_lock = forks.unlocked_in_child(threading.RLock())
 
 
 @dataclass(frozen=True)

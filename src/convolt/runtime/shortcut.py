@@ -3,11 +3,11 @@
 It copies them through device arrays that it keeps.
 """
 
-import threading
 from collections.abc import Sequence
 
 import numpy as np
 
+from convolt import forks
 from convolt.runtime.array import DeviceArray
 from convolt.runtime.engine import Engine
 from convolt.runtime.transfer import host_view
@@ -19,7 +19,7 @@ _MOST_BYTES = 256 << 10  # of all inputs and outputs, past which copying them co
 class Shortcut:
     def __init__(self, engine: Engine, inputs: Sequence[DeviceArray], outputs: Sequence[DeviceArray]) -> None:
         """For calls like the one that had these, in the order of the program's ports."""
-        self._engine, self._in_use = engine, threading.Lock()
+        self._engine, self._in_use = engine, forks.lock()
         self._arrays = [[DeviceArray.empty(engine.device, x.form) for x in side] for side in (inputs, outputs)]
         self._inputs, self._outputs = ([host_view(x) for x in side] for side in self._arrays)
         self._kinds = [(x.shape, x.dtype) for x in self._inputs]

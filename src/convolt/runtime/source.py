@@ -5,10 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
+from convolt import forks
 from convolt.backends.device import Device
 from convolt.compiler.program import Precision, Program
 from convolt.errors import InputError
-from convolt.formats.network import Network, blaming
+from convolt.formats.network import Network, reading
 from convolt.graph.core import Graph
 from convolt.runtime.winners import load_winners, winners_digest
 from convolt.scalar.dtypes import DType
@@ -68,7 +69,7 @@ class NetworkInMemory(ModelSource):
         return self._origin
 
     def derive(self, key: str, compute: Callable[[Network], Derived]) -> Derived:
-        with blaming(self.name):
+        with forks.postponed(), reading(self.name):
             return compute(self._network)
 
 

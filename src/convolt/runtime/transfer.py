@@ -9,6 +9,7 @@ from typing import cast
 
 import numpy as np
 
+from convolt import forks
 from convolt.backends.device import Addressed, Copy, Device, Memory, Recording, Span
 from convolt.graph.build import placeholder
 from convolt.graph.core import Graph, open_size
@@ -32,7 +33,7 @@ class _Uploads(threading.local):
 
 
 _uploads = _Uploads()
-_recording_lock = threading.Lock()
+_recording_lock = forks.lock()
 _listeners: defaultdict[Device, set[weakref.WeakMethod[Callable[[], None]]]] = defaultdict(set)
 
 

@@ -9,12 +9,12 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import threading
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from convolt import forks
 from convolt.backends.device import Device
 from convolt.compiler.program import Precision, Program
 from convolt.errors import InputError, ModelError
@@ -97,7 +97,7 @@ class Variants:
         self._settings = set(self.general.settings)
         self._engines: Recent[Hashable, Engine | Outcome] = Recent(_KEPT)
         self._calls: Recent[Hashable, Engine] = Recent(_KEPT)
-        self._precision, self._lock = self.general.precision, threading.Lock()
+        self._precision, self._lock = self.general.precision, forks.lock()
         self._engines[repr(request.shapes), ()] = self._load(self.general)
 
     def engine(self, arrays: Mapping[str, DeviceArray | Array], precision: Precision) -> Engine:

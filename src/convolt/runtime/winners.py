@@ -3,10 +3,9 @@
 import hashlib
 from collections.abc import Iterable
 
-from convolt import archive
+from convolt import archive, cache
 from convolt.backends.device import Device
 from convolt.compiler.tuned import Winner
-from convolt.runtime import cache
 
 
 def load_winners(device: Device) -> tuple[Winner, ...]:

@@ -18,6 +18,9 @@ from typing import Any, Generic, Literal, TypeAlias, TypeVar
 import numpy as np
 
 UNBOUNDED = 2**62
+# Each step of a model's arithmetic on sizes can double an index. No real one comes near these.
+_MOST_TERMS, _MOST_FACTORS, _LONGEST_TEXT = 1 << 16, 128, 1 << 20
+_TOO_INVOLVED = "its arithmetic on sizes is too involved"
 
 
 class OpenSizeError(TypeError):
@@ -86,7 +89,9 @@ class Operation(_Form):
 
     @_Once
     def text(self) -> str:
-        return f"{self.kind}({self.left}, {self.right})"
+        if len(text := f"{self.kind}({self.left}, {self.right})") > _LONGEST_TEXT:
+            raise OverflowError(_TOO_INVOLVED)
+        return text
 
     @_Once
     def bounds(self) -> tuple[int, int]:
@@ -157,6 +162,8 @@ class Index(_Form):
             terms = tuple((product, scale * int(other)) for product, scale in self.terms)
             return Index(terms, self.constant * int(other)) if other else 0
         left, right = (*self.terms, ((), self.constant)), (*other.terms, ((), other.constant))
+        if len(left) * len(right) > _MOST_TERMS or any(len(p) > _MOST_FACTORS for p, _ in left):
+            raise OverflowError(_TOO_INVOLVED)
         return _polynomial([(_multiply(p, q), a * b) for p, a in left for q, b in right])
 
     __radd__ = __add__

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from convolt import forks
 from convolt.backends.device import Device
 from convolt.backends.discovery import open_device
 from convolt.compiler.program import Precision, Program
@@ -33,7 +34,7 @@ class Routine:
     def __init__(self, compile: Callable[[Device, Precision], Program], guard: Guard) -> None:
         self._compile, self.guard = compile, guard
         self._programs: dict[tuple[Device, Precision], Program] = {}
-        self._lock = threading.Lock()
+        self._lock = forks.lock()
 
     def program(self, device: Device, precision: Precision) -> Program:
         with self._lock:
@@ -71,10 +72,10 @@ class Devices:
         self.all = list(dict.fromkeys(open_device(name.strip(), threads) for name in names))
         if not self.all:
             raise InputError('the list of devices is empty; "auto" chooses one')
-        turns = [each for n in range(_GPU_TURNS) for each in self.all if n == 0 or not each.shares_host_memory]
-        self.turns, self._free, self._waiting = len(turns), deque(turns), list[int]()
-        self._ranks, self._changed, self._lock = itertools.count(), threading.Condition(), threading.Lock()
-        self._queueing = {device: threading.Lock() for device in self.all}
+        self._turns = [each for n in range(_GPU_TURNS) for each in self.all if n == 0 or not each.shares_host_memory]
+        self.turns, self._ranks, self._lock = len(self._turns), itertools.count(), forks.lock()
+        forks.in_child(self, Devices._free_turns)._free_turns()
+        self._queueing = {device: forks.lock() for device in self.all}
         self._forget_engines()
 
     def lane(self, checkpoint: Callable[[], None], is_pinned: bool = False) -> Lane:
@@ -146,6 +147,9 @@ class Devices:
             if not engine or engine.program is not program:
                 engine = self._engines[device, routine] = Engine(program, device)
             return engine
+
+    def _free_turns(self) -> None:
+        self._free, self._waiting, self._changed = deque(self._turns), list[int](), threading.Condition()
 
     def _forget_engines(self) -> None:
         with self._lock:

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from convolt import cache
 from convolt.errors import ModelError
-from convolt.runtime import cache
 
 _HOME = "https://raw.githubusercontent.com/nihui/waifu2x-ncnn-vulkan/64914665c45893135c9e50c1c296170a121b9f77/models"
 _TIMEOUT_SECONDS = 20

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from convolt import forks
 from convolt.compiler.program import Precision
 from convolt.formats.network import Network
 from convolt.graph.core import Graph, Tensor
@@ -75,7 +76,7 @@ class Stage:
         }
         self._known: dict[tuple[int, DType], _Routines] = {}
         self._grids = Recent[tuple[tuple[int, ...], DType], Grid](_KEPT_GRIDS)
-        self._lock = threading.RLock()
+        self._lock = forks.unlocked_in_child(threading.RLock())
         self.scale = self._geometry.scale
 
     def __call__(self, source: Raster, lane: Lane) -> Raster:

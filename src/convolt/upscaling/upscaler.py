@@ -2,11 +2,11 @@
 
 import math
 import os
-import threading
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from convolt import forks
 from convolt.compiler.program import Precision
 from convolt.errors import InputError
 from convolt.runtime.recipes import PickledAsRecipe, Recipe
@@ -46,7 +46,7 @@ class Upscaler(PickledAsRecipe):
         self._models, self.devices = find_models(model, noise), Devices(device, threads)
         self._precision, self._tta, self._tile = precision, tta, tile
         self._stages: dict[str, Stage] = {}
-        self._lock = threading.Lock()
+        self._lock = forks.lock()
         again = partial(Upscaler, self._models.path or model, noise, device, precision=precision, tta=tta, tile=tile)
         self._recipe = Recipe(partial(again, threads=threads))
         if self._models.only:  # so that a fault in it shows at once

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from convolt.runtime import cache
+from convolt import cache
 from tests.cli.compat.files import PIXELS, jpeg_quality, make, mean_of_neighbours, names, ncnn_model, read
 from tests.upscaling.networks import difference, doubled, noise
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from convolt.backends.cpu import host, native
 from convolt.backends.cpu.emitter import CpuEmitter
+from convolt.backends.cpu.interruption import run_interruptibly
 from convolt.backends.cpu.memory import HostMemory, aligned_bytes
 from convolt.backends.cpu.team import Table, Team
 from convolt.backends.device import (
@@ -32,6 +33,8 @@ from convolt.scalar.dtypes import Array, DType
 
 _HEADER = struct.Struct("<Q")  # the bytes of scratch that the kernel needs
 _COPY_BYTES = 1 << 16  # for one workgroup
+_LARGE_BYTES = 32 << 20  # that a recording touches; it then takes far longer than starting a thread
+_QUICK_SECONDS = 0.5
 
 
 class NativeKernel(Executable):
@@ -75,6 +78,16 @@ class CpuRecording(Recording):
         return Table(commands, max((kernel.scratch_bytes for kernel in kernels), default=0), (kernels, arguments))
 
 
+class _LargeRecording(CpuRecording):
+    """Ctrl-C can stop it. Once it has proved to be quick, it is an ordinary one, and pays nothing for that."""
+
+    def launch(self, memories: Sequence[Memory]) -> None:
+        start = time.perf_counter()
+        run_interruptibly(self._team, self._table, cast("Sequence[Addressed]", memories))
+        if time.perf_counter() - start < _QUICK_SECONDS:
+            self.__class__ = CpuRecording  # type: ignore[assignment]
+
+
 class CpuDevice(Device):
     shares_host_memory = True
 
@@ -113,7 +126,9 @@ class CpuDevice(Device):
         return cast(HostMemory, memory).host.copy()
 
     def record(self, commands: Sequence[Command]) -> Recording:
-        return CpuRecording(self._team, [_as_dispatch(each) if isinstance(each, Copy) else each for each in commands])
+        dispatches = [_as_dispatch(each) if isinstance(each, Copy) else each for each in commands]
+        is_large = sum(span.nbytes for each in dispatches for span in each.buffers) > _LARGE_BYTES
+        return (_LargeRecording if is_large else CpuRecording)(self._team, dispatches)
 
     def wait(self) -> None:
         pass

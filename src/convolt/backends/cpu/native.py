@@ -6,6 +6,7 @@ from typing import Any
 
 import llvmlite.binding as binding
 
+from convolt import forks
 from convolt.backends import llvm
 from convolt.backends.cpu import host
 
@@ -17,6 +18,7 @@ def target_features() -> str:
     return ",".join(("+" if is_present else "-") + name for name, is_present in sorted(host.features().items()))
 
 
+@forks.postponed()
 def compile_object(text: str) -> bytes:
     machine = _target_machine()
     return bytes(machine.emit_object(llvm.parse(text, machine)))
@@ -25,6 +27,7 @@ def compile_object(text: str) -> bytes:
 class Library:
     """An object file that is mapped for as long as this lives."""
 
+    @forks.postponed()
     def __init__(self, code: bytes, imports: Mapping[str, Any] = {}) -> None:
         """`imports` are the functions of ctypes that it calls, by name."""
         for name, function in imports.items():

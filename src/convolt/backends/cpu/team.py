@@ -19,8 +19,8 @@ _PAGE = 4096
 class Table:
     def __init__(self, commands: Sequence[tuple[int, int, int]], scratch_bytes: int, owns: object) -> None:
         """A command is (kernel, arguments, workgroups). The first two are addresses in what the table `owns`."""
-        self._rows, self._owns = np.array([*(each for each in commands if each[2]), (0, 0, 0)], COMMAND), owns
-        self.address, self.scratch_bytes = self._rows.ctypes.data, scratch_bytes
+        self.rows, self._owns = np.array([*(each for each in commands if each[2]), (0, 0, 0)], COMMAND), owns
+        self.address, self.scratch_bytes = self.rows.ctypes.data, scratch_bytes
 
 
 class Team:

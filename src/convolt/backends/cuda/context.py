@@ -2,9 +2,9 @@
 
 import contextlib
 import threading
-import weakref
 from collections.abc import Callable
 
+from convolt import forks
 from convolt.backends.cuda.driver import cu, made
 from convolt.errors import DeviceError
 
@@ -59,7 +59,7 @@ class Context:
 
     def destroy_with(self, owner: object, destroy: Callable[[int], None], handle: int, waits: bool = True) -> int:
         """Give `handle` the lifetime of `owner`, and of the work that may use it. At exit the driver reclaims it."""
-        weakref.finalize(owner, self._destroy, destroy, handle, waits).atexit = False
+        forks.finalize(owner, self._destroy, destroy, handle, waits)
         return handle
 
     def _destroy(self, destroy: Callable[[int], None], handle: int, waits: bool) -> None:

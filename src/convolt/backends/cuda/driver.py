@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from convolt.errors import DeviceError
+from convolt.errors import DEVICE_ADVICE, DeviceError
 
 _OUT_OF_MEMORY = 2
 #: Handles and device addresses are all as wide as a pointer.
@@ -99,4 +99,4 @@ def _error(name: str, status: int) -> DeviceError:
     if status == _OUT_OF_MEMORY:
         return DeviceError("CUDA ran out of memory; use a smaller input or another device")
     _library().cuGetErrorString(status, ctypes.byref(text := ctypes.c_char_p()))
-    return DeviceError(f"CUDA failed in cu{name} ({(text.value or b'').decode() or status})")
+    return DeviceError(f"CUDA failed in cu{name} ({(text.value or b'').decode() or status}); {DEVICE_ADVICE}")

@@ -15,7 +15,7 @@ from convolt import archive
 from convolt.backends.device import Command, Copy, Device, Dispatch, Executable, Gpu, Limits, Memory, Recording
 from convolt.backends.opencl.adapter import Adapter
 from convolt.backends.opencl.emitter import emit
-from convolt.errors import DeviceError
+from convolt.errors import DEVICE_ADVICE, DeviceError
 from convolt.lang import ir
 from convolt.scalar.dtypes import Array, DType
 
@@ -114,7 +114,8 @@ class OpenClDevice(Device):
         return _Memory(image, 4 * dtype.size * width * height)
 
     def record(self, commands: Sequence[Command]) -> Recording:
-        return _Recording(self._queue, commands)
+        with _reporting("recording commands"):
+            return _Recording(self._queue, commands)
 
     def wait(self) -> None:
         with _reporting("running kernels"):
@@ -192,4 +193,4 @@ def _reporting(doing: str) -> Iterator[None]:
     except cl.MemoryError as error:
         raise DeviceError(f"OpenCL ran out of memory {doing}; use a smaller input or another device") from error
     except cl.Error as error:
-        raise DeviceError(f"OpenCL failed {doing} ({str(error).splitlines()[0]})") from error
+        raise DeviceError(f"OpenCL failed {doing} ({str(error).splitlines()[0]}); {DEVICE_ADVICE}") from error

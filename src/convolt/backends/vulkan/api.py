@@ -1,14 +1,14 @@
 """Conveniences over the `vulkan` bindings."""
 
 import itertools
-import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import vulkan as vk
 
-from convolt.errors import DeviceError
+from convolt import forks
+from convolt.errors import DEVICE_ADVICE, DeviceError
 
 #: A handle or a structure of the bindings, which have no types.
 Handle: TypeAlias = Any
@@ -22,7 +22,7 @@ def reporting(doing: str) -> Iterator[None]:
     except (vk.VkErrorOutOfDeviceMemory, vk.VkErrorOutOfHostMemory) as error:
         raise DeviceError(f"Vulkan ran out of memory {doing}; use a smaller input or another device") from error
     except (vk.VkError, vk.VkException) as error:
-        raise DeviceError(f"Vulkan failed {doing} ({type(error).__name__})") from error
+        raise DeviceError(f"Vulkan failed {doing} ({type(error).__name__}); {DEVICE_ADVICE}") from error
 
 
 def chain(*structures: Handle) -> Handle:
@@ -39,5 +39,5 @@ def strings(names: list[str]) -> list[Handle]:
 
 def destroy_with(owner: object, destroy: Callable[..., None], device: Handle, handle: Handle) -> Handle:
     """Give `handle` the lifetime of `owner`. At exit the driver reclaims it."""
-    weakref.finalize(owner, destroy, device, handle, None).atexit = False
+    forks.finalize(owner, destroy, device, handle, None)
     return handle

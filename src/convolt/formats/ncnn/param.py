@@ -15,6 +15,7 @@ _MAGIC = 7767517
 _ARRAY, _STRING = -23300, -23400
 _END_OF_LAYER = -233
 _TOKEN = re.compile(r'\d+="[^"]*"|\S+')
+_COUNT = re.compile("[0-9]{1,10}")
 
 Value: TypeAlias = int | float | str | list[int | float]
 
@@ -60,7 +61,7 @@ def _text(data: bytes) -> list[Entry]:
     lines = [(number, words) for number, line in enumerate(text.splitlines(), 1) if (words := _TOKEN.findall(line))]
     if not lines or lines[0][1] != [str(_MAGIC)]:
         raise ModelError(f"it does not start with the line {_MAGIC}, as the .param of an ncnn model does")
-    if len(lines) < 2 or len(counts := lines[1][1]) != 2 or not all(map(str.isdecimal, counts)):
+    if len(lines) < 2 or len(counts := lines[1][1]) != 2 or not all(map(_COUNT.fullmatch, counts)):
         raise ModelError(f"the counts of its layers and blobs do not follow the line {_MAGIC}")
     entries = []
     for number, words in lines[2:][: int(counts[0])]:  # ncnn reads no further, and some of its own files go on
@@ -74,7 +75,7 @@ def _text(data: bytes) -> list[Entry]:
 def _line(words: Sequence[str]) -> Entry:
     if words[0] == "pnnx.Input":
         raise ModelError("this is pnnx's own format; load the .ncnn.param that pnnx writes beside it")
-    if len(words) < 4 or not (words[2].isdecimal() and words[3].isdecimal()):
+    if len(words) < 4 or not all(map(_COUNT.fullmatch, words[2:4])):
         raise ModelError("a layer starts with its type, its name and the counts of its inputs and outputs")
     kind, name, _, _, *rest = words
     inputs, blobs = int(words[2]), int(words[2]) + int(words[3])
@@ -91,7 +92,9 @@ def _assignment(word: str) -> tuple[int, Value]:
             return key, right.strip('"')
         numbers = [float(each) if re.search("[.eE]", each) else int(each) for each in right.rstrip(",").split(",")]
     except ValueError:
-        raise ModelError(f"{word!r} is not a parameter such as 0=1, 1=0.5 or 2=1,2") from None
+        raise ModelError(f"{word[:80]!r} is not a parameter such as 0=1, 1=0.5 or 2=1,2") from None
+    if any(isinstance(each, int) and not -(1 << 31) <= each < 1 << 32 for each in numbers):
+        raise ModelError(f"{word[:80]!r} has a whole number of more than 32 bits")
     if key > _ARRAY:
         return key, numbers if "," in right else numbers[0]
     if numbers[0] != len(numbers) - 1:

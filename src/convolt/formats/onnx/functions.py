@@ -14,6 +14,8 @@ from convolt.scalar.index import Shape
 #: A model's own functions, by domain, name and overload.
 Functions: TypeAlias = Mapping[tuple[str, str, str], onnx.FunctionProto]
 
+_MOST_EXPANDED = 100_000
+
 
 @dataclass(frozen=True)
 class Definition:
@@ -70,6 +72,21 @@ def find_definition(node: onnx.NodeProto, domain: str, version: int, functions: 
     except onnx.defs.SchemaError:
         return None
     return Definition(schema, version) if is_function(schema) else None
+
+
+def check_expansion(graph: onnx.GraphProto, functions: Functions) -> None:
+    """Functions that each call the next twice make a graph of any size from a small file."""
+    sizes: dict[tuple[str, str, str], int] = {}
+
+    def size(node: onnx.NodeProto) -> int:
+        key = "" if node.domain == "ai.onnx" else node.domain, node.op_type, node.overload
+        if key in functions and key not in sizes:
+            sizes[key] = _MOST_EXPANDED  # if it calls itself
+            sizes[key] = sum(1 + size(each) for each in _with_branches(functions[key].node))
+        return sizes.get(key, 0)
+
+    if functions and sum(map(size, _with_branches(graph.node))) > _MOST_EXPANDED:
+        raise ModelError(f"its functions expand to more than {_MOST_EXPANDED:,} nodes, or call themselves")
 
 
 def is_function(schema: Any) -> bool:

@@ -10,6 +10,7 @@ from google.protobuf.message import DecodeError
 
 from convolt.errors import ModelError
 from convolt.formats.network import Network, blaming
+from convolt.formats.onnx.functions import check_expansion
 from convolt.formats.onnx.scope import Scope
 from convolt.formats.onnx.tensors import TensorReader, element_type
 from convolt.graph.build import cast, make, placeholder
@@ -29,6 +30,7 @@ class _Onnx(Network):
         self._model, self._tensors = model, TensorReader(path)
         self._weights = {each.name: each for each in model.graph.initializer}
         self._functions = {(each.domain, each.name, each.overload): each for each in model.functions}
+        check_expansion(model.graph, self._functions)
         self._outputs = {each.name: each for each in model.graph.output}
         self._open_sizes: dict[object, Int] = {}
         self.inputs = {each.name: self._declare(each) for each in model.graph.input if each.name not in self._weights}

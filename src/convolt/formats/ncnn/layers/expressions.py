@@ -18,6 +18,7 @@ Number: TypeAlias = Int | np.float32
 
 _SIZE = re.compile(r"\d[whdcn]")
 _LITERAL = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_LONGEST = 1000  # characters
 
 
 def _quotient(a: Int, b: Int) -> Int:
@@ -63,7 +64,7 @@ _BINARY: dict[str, Callable[..., Any]] = {
     "and": lambda a, b: int(a) & int(b),
     "or": lambda a, b: int(a) | int(b),
     "xor": lambda a, b: int(a) ^ int(b),
-    "lshift": lambda a, b: int(a) << int(b),
+    "lshift": lambda a, b: int(a) << min(int(b), 64),
     "rshift": lambda a, b: int(a) >> int(b),
 }
 
@@ -72,6 +73,8 @@ class Expression:
     """Functions come before their operands, so brackets and commas only separate. Fractions are fp32."""
 
     def __init__(self, text: str = "") -> None:
+        if len(text) > _LONGEST:
+            raise ModelError(f"an expression may have at most {_LONGEST} characters")
         self._tokens, depth = re.findall(r"[^(),\s]+", text), 0
         for token in reversed(self._tokens):
             if not (operands := _operands(token)) and not (_SIZE.fullmatch(token) or _LITERAL.fullmatch(token)):
@@ -88,6 +91,8 @@ class Expression:
         for token in reversed(self._tokens):
             operands = [stack.pop() for _ in range(_operands(token))]
             stack.append(_apply(token, operands) if operands else _leaf(token, blobs))
+            if isinstance(stack[-1], int) and stack[-1].bit_length() > 32:
+                raise ModelError(f'"{token}" in an expression gives a number of more than 32 bits')
         return [int(each) if isinstance(each, np.floating) else each for each in reversed(stack)]
 
 

@@ -16,6 +16,7 @@ from convolt.graph.resampling import Filter
 from convolt.scalar.index import Int
 
 _NEAREST, _LINEAR, _CUBIC = 1, 2, 3
+_LONGEST = 1 << 22  # side whose places are listed
 _FILTERS = {_LINEAR: Filter(), _CUBIC: Filter(-0.75)}
 _BORDERS: dict[int, resampling.Border] = {1: "zeros", 2: "border", 3: "reflection"}
 
@@ -82,6 +83,8 @@ def _nearest(x: Tensor, axis: int, size: Int, scale: float | None) -> Tensor:
     step = 1 / np.float32(scale) if scale else np.float32(int(x.shape[axis])) / np.float32(int(size))
     if scale and float(scale).is_integer() and float(step) * scale >= 1:
         return movement.repeat(x, [int(scale) if other == axis else 1 for other in range(x.rank)])
+    if not 0 < int(size) <= _LONGEST:
+        raise ModelError(f"it gives from 1 to {_LONGEST:,} places along an axis, not {size}")
     return take(x, axis, constant((np.arange(int(size), dtype=np.float32) * step).astype(np.int32)))
 
 
