@@ -22,9 +22,10 @@ def path(tmp_path_factory):
 
 
 @pytest.fixture
-def start(path):
+def start(path, monkeypatch):
     """Starts a script in a process of its own, which knows a model's `path`, an input `x` and the `device`."""
     processes = []
+    monkeypatch.delenv("VK_INSTANCE_LAYERS", raising=False)  # the layer prints, and its threads spoil a child's exit
 
     def start(script, device="cpu", model=path):
         command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", PRELUDE + textwrap.dedent(script)]

@@ -51,8 +51,9 @@ def test_calls(path, device, soak):
 
 
 def test_loading_and_dropping(path, device, soak):
+    """A driver's heap takes about a hundred loads to settle."""
     x = np.ones((1, 3, 40, 40), "f4")
-    assert_flat(device, lambda n: convolt.load(path, device.info.id)(x), 200 if soak else 5, warming=5 if soak else 2)
+    assert_flat(device, lambda n: convolt.load(path, device.info.id)(x), 200 if soak else 5, warming=100 if soak else 2)
 
 
 def test_different_sizes(path, device, soak):
