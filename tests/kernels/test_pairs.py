@@ -10,7 +10,7 @@ from convolt.compiler.gpu_pair_tilings import PairTilings
 from convolt.compiler.hopper_rules import HopperRules
 from convolt.compiler.lowering import compile_graph
 from convolt.compiler.tap_splitting import split_taps
-from convolt.graph.build import constant, elementwise, placeholder
+from convolt.graph.build import cast, constant, elementwise, placeholder, stored
 from convolt.graph.convolution import conv, conv_transpose
 from convolt.graph.core import Graph, open_size
 from convolt.graph.matmul import matmul
@@ -18,6 +18,7 @@ from convolt.graph.primitives import Store
 from convolt.kernels.conv.gpu_bottleneck import Bottleneck
 from convolt.kernels.conv.gpu_paired import ConvThenDepthwise
 from convolt.kernels.hopper.chained_conv import ChainedConv
+from convolt.scalar.dtypes import DType
 from tests.support import Runner, check_graph, small_constant, small_integers
 
 
@@ -116,6 +117,23 @@ def test_a_bottleneck_is_exact(matrix_gpu, batch, wide, narrow):
     machine = replace(matrix_gpu.machine, multiprocessors=64)
     (kernel,) = check_graph(graph, matrix_gpu, {"x": small_integers(random, batch, wide, 1, 1)}, "fp16", machine)
     assert isinstance(kernel, Bottleneck)
+
+
+def test_an_overflow_of_a_wide_tensor_in_a_bottleneck_is_reported(matrix_gpu):
+    x = placeholder((1, 16, 1, 1))
+    middle = stored(conv(x, constant(np.full((8, 16, 1, 1), 100, "f4"))))
+    y = elementwise("clamp", conv(middle, constant(np.full((16, 8, 1, 1), 1e-3, "f4"))), 0, 6000)
+    runner = Runner(Graph({"x": x}, {"y": y}), matrix_gpu, "fp16", replace(matrix_gpu.machine, multiprocessors=64))
+    runner.run([np.full(x.shape, 100, "f4")])
+    assert runner.engine.overflow.host[0] == 1
+
+
+def test_an_integer_depthwise_layer_stays_exact(device, paired_in_batches):
+    random, x = np.random.default_rng(0), placeholder((2, 8, 4, 4))
+    middle = cast(conv(x, small_constant(random, 16, 8, 1, 1)), DType.I32) * 1_000_003
+    y = conv(middle, constant(random.integers(-9, 9, (16, 1, 3, 3)), DType.I32), groups=16)
+    y = conv(y, constant(np.eye(16)[..., None, None], DType.I32))
+    check_graph(Graph({"x": x}, {"y": y}), device, {"x": small_integers(random, *x.shape)}, "fp16")
 
 
 def chain(shape, middle, outputs, lead, is_kept):

@@ -88,7 +88,8 @@ def bottleneck(lead: ConvTilings, follower: ConvTilings) -> list[Choice]:
     gpu, problem, first, second = lead.gpu, lead.problem, lead.multiplier(2), follower.multiplier(2)
     is_small = problem.inputs * math.prod(problem.taps) * problem.outputs <= _MOST_REPEATED_WEIGHTS
     is_narrow = problem.outputs <= min(2 * first.shape[2], follower.problem.outputs) and problem.groups == 1
-    is_alone = problem.out.operand.slot == ON_CHIP and follower.problem.is_pointwise
+    middle = problem.out.operand
+    is_alone = middle.slot == ON_CHIP and middle.dtype is first.dtype and follower.problem.is_pointwise
     if not (lead.unit and is_small and is_narrow and is_alone and product(problem.size) == 1):
         return []
     tiling = GatheredTiling(first, (1, ceil_div(problem.outputs, first.shape[2])), (1, 1, 1), 1)

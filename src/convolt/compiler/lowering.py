@@ -145,7 +145,7 @@ class _Lowering:
         follower = self._layers.describe(second, home, operands)
         del self._homes.settled[first.result]
         problems, choices = (lead.problem, follower.problem), list[Choice]()
-        if is_depthwise and not is_kept:
+        if is_depthwise and not is_kept and follower.arithmetic.sums is DType.F32:
             weights = self._depthwise_weights(follower, operands)
             choices = self._rules.conv_then_depthwise(*problems, weights, lead.arithmetic)
         elif not is_depthwise and lead.arithmetic.types == follower.arithmetic.types:
