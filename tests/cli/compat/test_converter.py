@@ -37,6 +37,7 @@ def convert(compat):
         ("-o b.tif -f jpg", "b.tif", 2, 12),
         ("--output v1.0/b -f webp", "v1.0/b.webp", 2, 12),
         ("-o out/", "out/a_[L1][x2.00].png", 2, 12),
+        ("-o .", "a_[L1][x2.00].png", 2, 12),
         ("-o out/ --auto-naming 0", "out/a.png", 2, 12),
     ],
 )

@@ -156,7 +156,7 @@ def _plan_jobs(source: str, output: str, mark: str, format: str, recursive: bool
         own = job.source.stem + mark + suffix
         if output == "auto":
             return job.source.with_name(own)
-        if is_folder(source) or output.endswith(("/", os.sep)):
+        if is_folder(source) or os.path.split(output)[1] in ("", ".", ".."):
             return Path(output, job.target.parent if keeps_tree else "", own)
         return Path(output if "." in Path(output).name else output + suffix)
 
