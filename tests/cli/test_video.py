@@ -262,6 +262,44 @@ def test_a_clock_that_starts_again_is_joined_up(upscale):
     assert sound[len(sound) // 2] - times("out.mp4")[10] == pytest.approx(sound[0] - times("out.mp4")[0], abs=0.002)
 
 
+@pytest.mark.parametrize(("name", "options"), [("in.ts", "-c:v libx264"), ("in.vob", "-c:v mpeg2video -bf 2")])
+def test_a_broadcasts_clock_starts_at_zero(upscale, name, options):
+    ffmpeg(f"{PATTERN} -itsoffset 0.2 {TONE} {options} -output_ts_offset 50000 {name}")
+    assert upscale(f"{name} -o out.mkv") is None
+    assert times("out.mkv") == pytest.approx(np.arange(10) / 25) and float(probe("out.mkv")["format"]["duration"]) < 1
+    lag = packets(name, "a")[0][0] - float(video(name, "start_time")[0])
+    assert packets("out.mkv", "a")[0][0] == pytest.approx(lag, abs=0.002)
+
+
+def test_a_recording_that_states_no_rate_gets_its_usual_one(upscale):
+    timing = "-vf settb=1/1000,setpts=N*40+8*sin(N*N) -vsync passthrough -enc_time_base 1/1000"
+    data = ffmpeg(f"-f lavfi -i testsrc2=s=64x48:d=2 {timing} -c:v libvpx -f webm -")
+    default_duration, void = bytes.fromhex("23e3838402625a00"), bytes.fromhex("ec86000000000000")
+    Path("in.webm").write_bytes(data.replace(default_duration, void))
+    assert video("in.webm", "r_frame_rate") == ["1000/1"]
+    assert upscale("in.webm -o out.y4m") is None and 48 <= len(times("out.y4m")) <= 52
+    assert upscale("in.webm -o out.mp4") is None and times("out.mp4") == times("in.webm")
+    assert float(video("out.mp4", "duration")[0]) == pytest.approx(2, abs=0.015)
+
+
+def test_frames_that_theora_holds_keep_their_times(upscale):
+    ffmpeg("-f lavfi -i testsrc2=s=64x48:r=5:d=1 -r 25 -c:v libtheora in.ogv")
+    assert upscale("in.ogv -o out.mkv") is None
+    assert times("out.mkv") == times("in.ogv") and len(times("in.ogv")) < 25
+
+
+def test_a_stream_that_no_container_holds_has_a_way_to_be_kept(upscale):
+    ffmpeg(f"{PATTERN} {TONE} -c:a wmav2 in.wmv")
+    assert "(audio, wmav2); convert that stream with ffmpeg first, or leave it out" in upscale("in.wmv")
+
+
+def test_the_built_in_model_keeps_colours_and_needs_a_level_to_denoise(convolt_command):
+    make_bars("-vf scale=out_color_matrix=bt709 -colorspace bt709 -pix_fmt yuv444p -c:v ffv1 in.mkv")
+    assert "needs --noise" in convolt_command("upscale in.mkv --scale 1") and names() == ["in.mkv"]
+    assert not convolt_command("upscale in.mkv -o out.mkv --codec ffv1")
+    assert video("out.mkv", "width", "color_space") == [128, "bt709"] and bars_error(rgb("out.mkv")) <= 4
+
+
 def test_the_results_name_may_say_that_it_is_video(upscale):
     ffmpeg(f"{PATTERN} -c:v ffv1 -pix_fmt bgr0 -f matroska clip")
     assert upscale("clip -o out.mkv --codec ffv1") is None
@@ -300,6 +338,7 @@ def test_a_stream_that_does_not_fit_can_be_dropped(upscale):
         ("in.mkv -o out.webm", "(audio, aac)"),
         ("in.mkv -o out.y4m", "--drop audio"),
         ("in.mkv -o out.webm --codec h264 --drop audio,subtitles", "choose --codec vp9 or av1"),
+        ("in.mkv -o out.mov --codec vp9 --drop subtitles", "QuickTime cannot hold what libvpx-vp9 makes; choose"),
         (
             "in.mkv -o out.mkv --codec av1",
             "av1 cannot hold it as yuv444p; choose a --pixel-format (yuv420p, yuv420p10le)",
@@ -337,11 +376,25 @@ def refused_clips(tmp_path_factory):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
-@pytest.mark.parametrize(("name", "options"), [("in.mkv", ""), ("in.mp4", "-movflags faststart"), ("in.y4m", "")])
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("in.mkv", ""), ("in.mp4", "-movflags faststart"), ("in.y4m", ""), ("in.avi", ""), ("in.flv", "")],
+)
 def test_a_file_that_is_cut_short_gives_no_result(upscale, name, options):
     ffmpeg(f"-f lavfi -i testsrc2=s=64x48:d=2 {options} {name}")
     Path(name).write_bytes((data := Path(name).read_bytes())[: len(data) * 2 // 3])
     assert "cut short" in upscale(name) and names() == [name]
+
+
+@pytest.mark.parametrize("format", ["avi", "flv"])
+def test_a_file_that_was_written_to_a_pipe_is_not_taken_for_cut_short(upscale, format):
+    Path(f"in.{format}").write_bytes(ffmpeg(f"{PATTERN} -f {format} -"))
+    assert upscale(f"in.{format} -o out.mkv") is None and len(times("out.mkv")) == 10
+
+
+def test_a_long_last_frame_is_not_taken_for_a_cut(upscale):
+    ffmpeg("-f lavfi -i testsrc2=s=64x48:r=0.5:d=8 in.flv")
+    assert upscale("in.flv -o out.mkv") is None and times("out.mkv") == [0, 2, 4, 6]
 
 
 def test_several_videos_and_results_that_exist(upscale, capsys):

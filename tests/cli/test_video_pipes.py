@@ -91,6 +91,36 @@ def test_a_reader_that_leaves_ends_it_though_the_input_stays_open(start):
         assert process.stderr.read() == b"convolt: the standard output: it cannot be written (Broken pipe)\n"
 
 
+def test_a_pause_in_a_non_blocking_input_is_not_its_end(start):
+    reading, writing = os.pipe()
+    os.set_blocking(reading, False)
+    with start("- -o -", stdin=reading) as process:
+        with os.fdopen(writing, "wb", 0) as pipe:
+            pipe.write(HEADER + 8 * FRAME)
+            first = process.stdout.read(4 * 4 * len(FRAME))  # by then it has asked for a ninth
+            with pytest.raises(subprocess.TimeoutExpired):
+                process.wait(0.2)
+            pipe.write(FRAME)
+        assert (first + process.stdout.read()).count(b"FRAME\n") == 9
+    os.close(reading)
+    assert process.returncode == 0
+
+
+def test_the_output_may_be_redirected_to_any_file_but_the_input(start):
+    Path("in.y4m").write_bytes(HEADER + FRAME)
+    with Path("in.y4m").open("ab") as own, Path("out.y4m").open("wb") as other:
+        assert b"the input's own file" in start("in.y4m -o -", stdout=own).communicate()[1]
+        assert not start("in.y4m -o -", stdout=other).communicate()[1]
+    assert Path("in.y4m").read_bytes() == HEADER + FRAME and video("out.y4m", "width") == [128]
+
+
+def test_pipes_with_names_carry_only_y4m(start, upscale):
+    result, errors = start("/dev/stdin -o /dev/stdout").communicate(HEADER + FRAME)
+    assert result.startswith(b"YUV4MPEG2 W128 H96") and not errors
+    os.mkfifo("out.mkv")
+    assert "a pipe is given only Y4M" in upscale("in.y4m -o out.mkv")
+
+
 @pytest.mark.parametrize("blow", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_run_leaves_nothing_that_looks_finished(start, upscale, blow):
     with start("- -o out.mkv") as process:

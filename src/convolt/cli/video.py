@@ -53,7 +53,9 @@ def run_videos(
     from convolt.upscaling.video.formats import is_stream
     from convolt.upscaling.video.pipeline import upscale_video
 
-    upscaler.check(settings.sizing)
+    sizing = settings.sizing
+    if sizing.scale == 1 and not (sizing.width or sizing.height or upscaler.passes((1, 1), (1, 1))):
+        raise InputError("a scale of 1 only denoises, and for a video that needs --noise")
     for job in jobs:
         try:
             if is_stream(job.target) or needs_doing(job, existing):

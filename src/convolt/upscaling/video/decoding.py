@@ -20,10 +20,11 @@ from convolt.upscaling.video.av_frames import planar, planes_of
 from convolt.upscaling.video.clip import Clip, Frame, Tags
 from convolt.upscaling.video.formats import reading
 from convolt.upscaling.video.pixel_format import FULL, UNSPECIFIED
-from convolt.upscaling.video.timeline import in_order, joined
+from convolt.upscaling.video.timeline import Extent, in_order, joined, measured_rate
 
-#: How much of the length that a file declares may be missing: seconds, and a share of it.
-_SLACK, _SLACK_SHARE = 0.25, 0.02
+#: A file that states no rate, as a browser's recording does, gets that of its clock from FFmpeg.
+_HIGHEST_LIKELY_RATE = 240
+_UNCOUNTED_FRAMES = 1 << 30  # in the header of an AVI that was written to a pipe
 _RESERVED_MATRIX = 3
 _LIBVPX = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
 
@@ -39,9 +40,9 @@ class Decoder:
         self.on_packet: Callable[[av.Packet[Any]], None] = self._keep_cover
         with self._reading():
             with self._open(path) as self.container:
-                if not (first := next(self._decoded(), None)):
+                if not (first := next(frames := self._decoded(), None)):
                     raise InputError(f"{path}: it has no frame that can be decoded")
-                self.clip = self._describe(first)
+                self.clip = self._describe(first, frames)
             self.container = self._open(path)
 
     def close(self) -> None:
@@ -73,7 +74,7 @@ class Decoder:
         if packet.size and packet.stream and packet.stream.disposition & Disposition.attached_pic:
             self.covers[packet.stream_index] = bytes(packet)
 
-    def _describe(self, first: av.VideoFrame) -> Clip:
+    def _describe(self, first: av.VideoFrame, others: Iterator[av.VideoFrame]) -> Clip:
         video, format, seconds = self.video, planar(first.format), (self.container.duration or 0) / av.time_base
         extras = {each.type.name: bytes(each) for each in first.side_data.values()}
         tags = Tags(
@@ -88,29 +89,34 @@ class Decoder:
         if tags.matrix == _RESERVED_MATRIX or (format.family != "gbr" and not tags.matrix and format.steps != (1, 1)):
             tags = replace(tags, matrix=UNSPECIFIED)
         rate = _fraction(video.guessed_rate) or _fraction(video.average_rate) or Fraction(25)
+        tick = _fraction(video.time_base) or 1 / rate
+        if rate > _HIGHEST_LIKELY_RATE:
+            rate = measured_rate(chain([first], others), tick) or rate
         return Clip(
             (first.height, first.width),
             format,
             tags,
             rate,
-            _fraction(video.time_base) or 1 / rate,
+            tick,
             _fraction(video.sample_aspect_ratio or video.cctx.sample_aspect_ratio),
             struct.unpack("9i", extras["DISPLAYMATRIX"]) if "DISPLAYMATRIX" in extras else None,
             video.frames or round(seconds * (_fraction(video.average_rate) or rate)) or None,
         )
 
     def _decoded(self) -> Iterator[av.VideoFrame]:
-        video, has_begun, end = self.video, False, 0.0
+        video, has_begun, extent = self.video, False, Extent()
         if video.cctx is None:
             raise InputError(f"{self.name}: its video is of a kind that cannot be decoded")
         context = _context(video)
         context.thread_type = "AUTO"
         packets, may_break = self.container.demux(), self.container.format.flags & Flags.ts_discont.value
-        for packet in joined(packets) if may_break else packets:
-            if packet.pts is not None:
-                end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
+        origin = Fraction(max(self.container.start_time or 0, 0), av.time_base)
+        for packet in joined(packets, origin) if may_break else packets:
+            extent.add(packet)
             if packet.stream is not video:
                 self.on_packet(packet)
+                continue
+            if not packet.size and packet.dts is not None:  # Theora's way to hold a frame; the last one has no time
                 continue
             try:
                 frames = context.decode(packet)
@@ -120,13 +126,16 @@ class Decoder:
                 continue  # a recording may start between two key frames
             has_begun = has_begun or bool(frames)
             yield from frames
-        self._check_length(end)
+        if extent.falls_short_of(declared := self._declared_seconds()):
+            raise self._damaged(f"it ends after {extent.end:.1f} of {declared:.1f} seconds")
 
-    def _check_length(self, end: float) -> None:
-        declared = (self.container.duration or 0) / av.time_base
-        is_exact = self.container.format.name.startswith(("matroska", "mov"))
-        if is_exact and declared - end > _SLACK + _SLACK_SHARE * declared:
-            raise self._damaged(f"it ends after {end:.1f} of {declared:.1f} seconds")
+    def _declared_seconds(self) -> float:
+        """0 if FFmpeg only estimates them. Of an AVI that lacks bytes, it shortens the duration but not the count."""
+        video, kind = self.video, self.container.format.name
+        if kind == "avi" and video.time_base and (video.duration or 0) < video.frames < _UNCOUNTED_FRAMES:
+            return float(video.frames * video.time_base)
+        is_exact = kind.startswith(("matroska", "mov", "flv", "mxf"))
+        return (self.container.duration or 0) / av.time_base if is_exact else 0
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[None]:

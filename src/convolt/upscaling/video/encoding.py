@@ -17,9 +17,9 @@ from convolt.destinations import replacing
 from convolt.errors import InputError
 from convolt.upscaling.video.av_frames import frame_of, planar
 from convolt.upscaling.video.clip import Clip, Frame
-from convolt.upscaling.video.codecs import Codec
+from convolt.upscaling.video.codecs import CODECS, Codec
 from convolt.upscaling.video.decoding import Decoder
-from convolt.upscaling.video.formats import WRITTEN, container_of
+from convolt.upscaling.video.formats import Container, container_of
 from convolt.upscaling.video.pixel_format import PixelFormat
 from convolt.upscaling.video.streams import add_copy, copy_labels, lasting
 from convolt.upscaling.video.timeline import after
@@ -43,14 +43,13 @@ def encoder(
 ) -> Iterator[Callable[[Frame], None]]:
     """While `source` is read, its `streams` are copied."""
     os.environ.setdefault("SVT_LOG", "1")  # which has no other way to be quiet
-    muxer, lock, lasts = container_of(path).muxer, threading.Lock(), dict[int, int | None]()
+    container, lock, lasts = container_of(path), threading.Lock(), dict[int, int | None]()
+    muxer = container.muxer
     has_own_keys = muxer in ("mp4", "mov") and source and any("." in key for key in source.container.metadata)
     options = {"movflags": "use_metadata_tags"} if has_own_keys else {}  # such as a phone's com.apple.quicktime.make
     with replacing(path) as draft, _writing(path, codec), av.open(f"file:{draft}", "w", muxer, {}, options) as output:
-        if source:
-            video, copies = _add_streams(output, source, streams, partial(_add_video, output, clip, codec, quality))
-        else:
-            video, copies = _add_video(output, clip, codec, quality), {}
+        add_video = partial(_add_video, output, container, clip, codec, quality)
+        video, copies = _add_streams(output, source, streams, add_video) if source else (add_video(), {})
 
         def copy(packet: av.Packet[Any]) -> None:
             if packet.size and not _is_hidden(packet) and (stream := copies.get(packet.stream_index)):
@@ -68,7 +67,8 @@ def encoder(
         if source:
             source.on_packet = copy
         _start(video, clip, codec)
-        output.start_encoding()
+        with _holding(container, codec):
+            output.start_encoding()
         yield write
         write(None)
 
@@ -85,13 +85,11 @@ def _add_streams(
     return video, copies
 
 
-def _add_video(output: OutputContainer, clip: Clip, codec: Codec, quality: int | None) -> av.VideoStream:
-    container = next(each for each in WRITTEN.values() if each.muxer == output.format.name)
-    try:
+def _add_video(
+    output: OutputContainer, container: Container, clip: Clip, codec: Codec, quality: int | None
+) -> av.VideoStream:
+    with _holding(container, codec):
         stream = output.add_stream(codec.encoder, clip.rate, codec.settings(clip, quality))
-    except ValueError:
-        way_out = f"choose --codec {' or '.join(container.codecs)}, or write .mkv"
-        raise InputError(f"{container.name} cannot hold what {codec.encoder} makes; {way_out}") from None
     assert isinstance(stream, av.VideoStream)
     context, tags = stream.cctx, clip.tags
     context.height, context.width = clip.sides
@@ -128,6 +126,18 @@ def _timed(frame: Frame, clip: Clip) -> av.VideoFrame:
     result = frame_of(frame.planes, clip)
     result.time_base, result.pts, result.duration = clip.tick, frame.start, frame.duration
     return result
+
+
+@contextlib.contextmanager
+def _holding(container: Container, codec: Codec) -> Iterator[None]:
+    """A muxer refuses some codecs with their stream, and others only with its header."""
+    try:
+        yield
+    except (ValueError, av.ArgumentError):
+        if any(CODECS[name] is codec for name in container.codecs):
+            raise
+        way_out = f"choose --codec {' or '.join(container.codecs)}, or write .mkv"
+        raise InputError(f"{container.name} cannot hold what {codec.encoder} makes; {way_out}") from None
 
 
 @contextlib.contextmanager

@@ -43,8 +43,10 @@ def is_video(path: Path) -> bool:
 
 
 def concerns_video(inputs: Sequence[Path], output: str | None) -> bool:
-    """The name of a single result may tell what that of its input does not."""
-    return any(map(is_video, inputs)) or output == "-" or (len(inputs) == 1 and is_video(Path(output or "")))
+    """The name of a single result may tell what that of its input does not. Pipes on both sides carry Y4M."""
+    target = Path(output or "")
+    is_single = len(inputs) == 1 and (is_video(target) or (is_stream(inputs[0]) and is_stream(target)))
+    return is_single or output == "-" or any(map(is_video, inputs))
 
 
 def is_stream(path: Path) -> bool:
@@ -59,6 +61,8 @@ def is_y4m(path: Path) -> bool:
 
 
 def container_of(path: Path) -> Container:
+    if is_stream(path) and WRITTEN.get(path.suffix.lower(), Y4M) is not Y4M:
+        raise InputError(f"{path}: it is a pipe, and a pipe is given only Y4M; name it .y4m, or write a file")
     if not (found := Y4M if is_y4m(path) else WRITTEN.get(path.suffix.lower())):
         raise InputError(f"{path}: a video's name must end in one of {', '.join(WRITTEN)}, or be - for Y4M on a pipe")
     return found

@@ -1,5 +1,8 @@
 """Names the results of videos, by the rules for pictures."""
 
+import contextlib
+import os
+import stat
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -41,7 +44,17 @@ def _single(source: Path, target: Path, suffix: str | None) -> Job:
         raise InputError(f"{target}: it would be {container.name}, and not what --format {suffix[1:]} says")
     if not is_stream(target):
         check_destination(target, [Path("/dev/stdin") if source == PIPE else source])
+    elif target == PIPE and _is_the_standard_output(source):
+        raise InputError("the standard output goes into the input's own file; redirect it to another")
     return Job(source, target)
+
+
+def _is_the_standard_output(source: Path) -> bool:
+    """Only a file counts, since a terminal or a socket may well be both."""
+    with contextlib.suppress(OSError):  # it is raised again when that one is opened
+        status = os.fstat(0) if source == PIPE else source.stat()
+        return stat.S_ISREG(status.st_mode) and os.path.samestat(status, os.fstat(1))
+    return False
 
 
 def _in_format(target: Path, suffix: str | None) -> Path:

@@ -26,7 +26,8 @@ def companions(source: Decoder, container: Container, dropped: Collection[str]) 
     if misfit := next((each for each in streams if not _fits(source, [each], container)), None):
         homes = [suffix for suffix, each in WRITTEN.items() if suffix != ".m4v" and _fits(source, streams, each)]
         what = f"{misfit.type}, {misfit.cctx.codec.canonical_name}" if misfit.cctx else misfit.type
-        way_out = f"write {' or '.join(homes)}, or " * bool(homes) + f"leave it out with --drop {_kind(misfit)}"
+        keeping = f"write {' or '.join(homes)}" if homes else "convert that stream with ffmpeg first"
+        way_out = f"{keeping}, or leave it out with --drop {_kind(misfit)}"
         raise InputError(f"{source.name}: {container.name} cannot hold its stream {misfit.index} ({what}); {way_out}")
     return streams
 

@@ -79,7 +79,7 @@ class Y4mReader:
     def _read_header(self) -> Clip:
         if self._file.isatty():
             raise InputError("the standard input is a terminal; pipe Y4M into it, or name a file")
-        _widen(self._file.fileno())
+        _set_up(self._file.fileno())
         if not ((line := self._line(len(_MAGIC))).startswith(_MAGIC) and line.endswith(b"\n")):
             cause = "it does not start as Y4M does" if line else "it is empty"
             raise InputError(f"{self.name}: {cause}; ffmpeg writes Y4M with -f yuv4mpegpipe, and vspipe with -c y4m")
@@ -181,7 +181,7 @@ def _opened(path: Path) -> Iterator[FileIO]:
         with FileIO(1, "w", closefd=False) if path == PIPE else FileIO(path, "w") as file:
             if file.isatty():
                 raise InputError("the standard output is a terminal; pipe it into a program, or name a file with -o")
-            _widen(file.fileno())
+            _set_up(file.fileno())
             yield file
     except OSError as error:
         name = "the standard output" if path == PIPE else path
@@ -194,7 +194,9 @@ def _write_all(file: FileIO, data: bytes | memoryview) -> None:
         rest = rest[os.write(file.fileno(), rest) :]
 
 
-def _widen(descriptor: int) -> None:
+def _set_up(descriptor: int) -> None:
+    if sys.platform != "win32":  # a parent may have made it non-blocking, and then a pause would look like the end
+        os.set_blocking(descriptor, True)
     if sys.platform == "linux":
         import fcntl
 
