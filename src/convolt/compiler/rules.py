@@ -60,7 +60,7 @@ class Rules(ABC):
     def conv_then_depthwise(
         self, lead: ConvProblem, follower: ConvProblem, weights: Source, arithmetic: Arithmetic
     ) -> list[Choice]:
-        """For both layers in one kernel, the second summed in fp32. At sizes for which no choice holds, they run apart."""
+        """For both layers in one kernel, the second summed in fp32. Where no choice holds, they run apart."""
         return []
 
     def conv_then_conv(self, lead: ConvProblem, follower: ConvProblem, arithmetic: Arithmetic) -> list[Choice]:
