@@ -14,10 +14,13 @@ from convolt import cores
 from convolt.backends.cpu import host
 from convolt.backends.cpu.device import CpuDevice
 from convolt.backends.discovery import open_device
+from convolt.graph.build import cast, constant, placeholder
+from convolt.graph.convolution import conv
+from convolt.graph.core import Graph
 from convolt.lang import Kernel, lanes
 from convolt.scalar.dtypes import DType
 from tests.backends.test_devices import reversing
-from tests.support import launch
+from tests.support import check_graph, launch, small_constant
 
 
 @pytest.fixture
@@ -106,6 +109,15 @@ def test_processors_that_differ_in_one_feature_share_no_cached_code(monkeypatch)
         monkeypatch.setattr(host, "features", lambda name=name: features | {name: not features[name]})
         fingerprints.add(CpuDevice(host.describe_host(), 1).fingerprint)
     assert len(fingerprints) == len(features)
+
+
+@pytest.mark.parametrize(("name", "most_lanes"), [("avx2", 8), ("sse4", 4)])
+def test_a_ceiling_narrows_the_vectors_and_changes_no_result(ceiling, name, most_lanes):
+    random, x, cpu = np.random.default_rng(0), placeholder((1, 9, 6, 7), DType.U8), ceiling(name)
+    whole = conv(cast(x, DType.I32), constant(random.integers(-9, 9, (24, 9, 1, 1), "i4")))
+    y = conv(cast(whole, DType.F32), small_constant(random, 16, 24, 3, 3))
+    check_graph(Graph({"x": x}, {"y": y}), cpu, {"x": random.integers(0, 256, x.shape, "u1")}, tolerance=1e-5)
+    assert cpu.machine.lanes <= most_lanes and cpu.machine.byte_inputs is not DType.U8
 
 
 def test_an_unknown_ceiling_is_refused(ceiling):

@@ -41,7 +41,7 @@ class CpuRules(Rules):
             and contiguous_axis(Source(out.shape, out.formula)) is None
         ):
             width = layout.block
-        turns = 1024 * self.processor.lanes // width
+        turns = ceil_div(self._grain * self.processor.lanes, width)
         return [Choice(MapKernel(out, Traversal(vector_tile(out, width), threads=1, turns=turns)))]
 
     def reduce(self, problem: ReduceProblem) -> list[Choice]:
@@ -50,7 +50,7 @@ class CpuRules(Rules):
         long = (axis for axis, size in enumerate(x.shape) if axis not in problem.axes and bounds(size)[1] >= lanes)
         if max(tiling.tile) < 4 and (sliding := [axis for axis in long if 0 < distance(x, axis, 1) <= 2]):
             tiling = replace(tiling, tile=tuple(lanes if axis == sliding[-1] else 1 for axis in range(len(x.shape))))
-        turns = ceil_div(1024, bounds(ReduceKernel(problem, tiling).length)[1])
+        turns = ceil_div(self._grain, bounds(ReduceKernel(problem, tiling).length)[1])
         return [Choice(ReduceKernel(problem, replace(tiling, turns=turns, has_inner_path=True)))]
 
     def depthwise(self, problem: ConvProblem, weights: Source, sums: DType) -> list[Choice]:
@@ -69,6 +69,11 @@ class CpuRules(Rules):
         depthwise = self._depthwise(follower, weights, lead.out.operand.dtype.widened)
         return CpuConvTilings(self.processor, lead, arithmetic).paired_with(depthwise)
 
+    @property
+    def _grain(self) -> int:
+        """Vectors in a workgroup that has no product: enough to be worth its call, and few enough to go round."""
+        return 1024 // min(ceil_div(self.processor.threads, 4), 4)
+
     def _depthwise(self, problem: ConvProblem, weights: Source, sums: DType) -> DepthwiseConv:
         """Eight vectors of sums hide the latency of an FMA."""
         lanes, registers, (_, down, right) = self.processor.lanes, self.processor.registers, problem.taps
@@ -81,4 +86,4 @@ class CpuRules(Rules):
             tile, weights_registers = (2, even_share(width, 7), channels), registers * channels
         else:  # one row of the window at a time
             tile, weights_registers = (1, even_share(width, min(max(registers - right - 3, 8), 14)), channels), 1
-        return depthwise_kernel(problem, weights, sums, tile, 1, 32, weights_registers)
+        return depthwise_kernel(problem, weights, sums, tile, 1, self._grain // 32, weights_registers)
