@@ -4,6 +4,7 @@ All of the work is done at the fork, so a call pays nothing for it.
 """
 
 import concurrent.futures.thread  # noqa: F401
+import ctypes
 import os
 import threading
 import weakref
@@ -42,6 +43,11 @@ def lost_in_child(owner: Owner) -> Owner:
     return in_child(owner, _lose)
 
 
+def kept_in_child(owner: Owner) -> Owner:
+    """For what holds a binding's own objects, whose destructors would free in a child what the parent uses."""
+    return in_child(owner, _keep)
+
+
 def finalize(owner: object, destroy: Callable[..., None], *arguments: object) -> None:
     """Call `destroy` when `owner` goes. Not at exit, and not in a child, where it would free what the parent uses."""
     process = os.getpid()
@@ -61,7 +67,12 @@ def postponed() -> Iterator[None]:
             _changed.notify_all()
 
 
+def _keep(owner: object) -> None:
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(owner))  # a list would be cleared at exit
+
+
 def _lose(owner: object) -> None:
+    _keep(owner)
     owner.__class__ = type(type(owner).__name__, (type(owner),), {"__getattribute__": _refuse})
 
 

@@ -9,6 +9,7 @@ from onnx.helper import make_node
 
 import convolt
 from convolt import ops
+from tests.conftest import device_of_kind
 from tests.support import onnx_model, write_waifu2x
 
 
@@ -47,6 +48,20 @@ def test_after_a_fork_a_model_works_or_raises_at_once_and_the_parent_goes_on(run
     """
     verdict = "True" if device.info.kind == "cpu" else "refused"
     assert run(script, device.info.id) == [verdict] * 3 + ["True", "0 True"]
+
+
+def test_a_child_frees_nothing_of_opencl(run):
+    script = """
+    import weakref
+    there = convolt.to_device(x, device)
+    there.recycling, memory = None, weakref.ref(there.memory)
+    if os.fork():
+        os.wait()
+    del there
+    gc.collect()
+    print(memory() is None, flush=True)
+    """
+    assert run(script, device_of_kind("opencl").info.id) == ["False", "True"]
 
 
 def test_a_fork_while_other_threads_load_and_call_does_not_hang(run, empty_cache):

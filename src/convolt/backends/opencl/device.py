@@ -11,7 +11,7 @@ from typing import Any, cast
 import numpy as np
 import pyopencl
 
-from convolt import archive
+from convolt import archive, forks
 from convolt.backends.device import Command, Copy, Device, Dispatch, Executable, Gpu, Limits, Memory, Recording
 from convolt.backends.opencl.adapter import Adapter
 from convolt.backends.opencl.emitter import emit
@@ -38,11 +38,13 @@ class Binary:
 class _Program(Executable):
     def __init__(self, handle: Any, binary: Binary) -> None:
         self.handle, self.binary = handle, binary
+        forks.kept_in_child(self)
 
 
 class _Memory(Memory):
     def __init__(self, handle: Any, nbytes: int, host: Array | None = None) -> None:
         self.handle, self.nbytes, self.host = handle, nbytes, host
+        forks.kept_in_child(self)
 
 
 class _Flag(_Memory):
@@ -90,6 +92,8 @@ class OpenClDevice(Device):
             return _Program(cl.Program(self._context, [self._adapter.handle], [parsed.code.tobytes()]).build(), parsed)
 
     def allocate(self, nbytes: int) -> Memory:
+        if nbytes > self.info.memory:  # NVIDIA's driver would not say so until the first use
+            raise DeviceError(f"{self.info.id} has less than {nbytes / 2**20:,.0f} MiB of memory; use a smaller input")
         with _reporting(f"allocating {nbytes / 2**20:,.0f} MiB"):
             return _Memory(cl.Buffer(self._context, cl.mem_flags.READ_WRITE, nbytes), nbytes)
 
@@ -128,6 +132,7 @@ class _Recording(Recording):
     def __init__(self, queue: Any, commands: Sequence[Command]) -> None:
         self._queue = queue
         self._steps = [_Copy(each) if isinstance(each, Copy) else _Launch(each) for each in commands]
+        forks.kept_in_child(self)
 
     def launch(self, memories: Sequence[Memory]) -> None:
         with _reporting("running kernels"):
