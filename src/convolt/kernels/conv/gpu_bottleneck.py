@@ -5,27 +5,28 @@ second layer computes it again, into shared memory.
 """
 
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 
-from convolt.kernels.conv.gpu_gathered import GatheredConv, GatheredTiling
+from convolt.kernels.conv.gpu_gathered import GatheredConv, GatheredPair
 from convolt.kernels.conv.multipliers import VECTOR
-from convolt.kernels.conv.problem import ConvProblem, ConvSpec, Packing, Picture, Pixel
-from convolt.lang import Buffer, Kernel, MatrixUnit, Value, lanes
+from convolt.kernels.conv.problem import ConvProblem, Packing, Picture, Pixel
+from convolt.lang import Buffer, Kernel, Value, lanes
 from convolt.scalar.index import Int, Shape
 
 
 @dataclass(frozen=True)
-class Bottleneck(ConvSpec):
-    tiling: GatheredTiling  # whose tile has all the outputs, and the follower's pixels and threads
+class Bottleneck(GatheredPair):
+    """The lead's tile has all of its outputs, and the follower's pixels and threads."""
+
     follower: GatheredConv
 
     def run(self, k: Kernel) -> None:
         (pixels, channels), (_, tile, channel_tile) = self.follower.tiling.tile, k.workgroup(self.grid)
         memory = k.shared(self.problem.out.operand.dtype, pixels * self.pitch)
-        for layer in (self._lead, self.follower):
+        for layer in (self.lead, self.follower):
             k.preview(layer.slot, layer.weights_bytes)
         lead_at = cache(lambda pixel: Pixel.numbered(k, self.problem, 0, tile * pixels + pixel))
-        for pixel, channel, sums in self._lead.compute(k, lead_at, 0):
+        for pixel, channel, sums in self.lead.compute(k, lead_at, 0):
             memory[pixel * self.pitch + channel + lanes(len(sums))] = lead_at(pixel).pass_on(channel, sums)
         k.barrier()
 
@@ -50,28 +51,12 @@ class Bottleneck(ConvSpec):
         return self.follower.grid
 
     @property
-    def threads(self) -> int:
-        return self.follower.threads
-
-    @property
-    def matrix_unit(self) -> MatrixUnit | None:
-        return self.follower.matrix_unit
-
-    @property
-    def packing(self) -> Packing:
-        return self._lead.packing
-
-    @property
     def problems(self) -> tuple[ConvProblem, ...]:
         return self.problem, self.follower.problem
 
     @property
     def packings(self) -> tuple[Packing, ...]:
         return self.packing, self.follower.packing
-
-    @cached_property
-    def _lead(self) -> GatheredConv:
-        return GatheredConv(self.problem, self.tiling)
 
 
 class _Held(Picture):

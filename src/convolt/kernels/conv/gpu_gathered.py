@@ -126,6 +126,29 @@ class GatheredConv(ConvSpec):
         return Packing(multiplier.dtype, (*shape, *multiplier.weights_shape), source)
 
 
+@dataclass(frozen=True)
+class GatheredPair(ConvSpec):
+    """A kernel of two layers, of which the first is gathered."""
+
+    tiling: GatheredTiling
+
+    @cached_property
+    def lead(self) -> GatheredConv:
+        return GatheredConv(self.problem, self.tiling)
+
+    @property
+    def threads(self) -> int:
+        return self.lead.threads
+
+    @property
+    def matrix_unit(self) -> MatrixUnit | None:
+        return self.lead.matrix_unit
+
+    @property
+    def packing(self) -> Packing:
+        return self.lead.packing
+
+
 class _Team:
     """The threads that compute one part of the sum for one part of a tile, and their sums."""
 

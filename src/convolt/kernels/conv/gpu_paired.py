@@ -14,18 +14,17 @@ from dataclasses import dataclass
 from functools import cache, cached_property, partial
 
 from convolt.graph.primitives import Window
-from convolt.kernels.conv.gpu_gathered import GatheredConv, GatheredTiling
-from convolt.kernels.conv.problem import WEIGHTS_SLOT, ConvProblem, ConvSpec, Packing, Picture, Pixel, Walk
+from convolt.kernels.conv.gpu_gathered import GatheredPair
+from convolt.kernels.conv.problem import WEIGHTS_SLOT, ConvProblem, Picture, Pixel, Walk
 from convolt.kernels.depthwise import DepthwiseConv, Strip
-from convolt.lang import Kernel, MatrixUnit, Value, lanes
+from convolt.lang import Kernel, Value, lanes
 from convolt.scalar.index import Int, Shape, ceil_div, ravel, unravel
 
 _ACCESS_BYTES = 16
 
 
 @dataclass(frozen=True)
-class ConvThenDepthwise(ConvSpec):
-    tiling: GatheredTiling
+class ConvThenDepthwise(GatheredPair):
     follower: DepthwiseConv  # with its vectors along the channels
     parts: tuple[int, int]  # the follower's tiles in a workgroup's, along the rows and the columns
 
@@ -38,18 +37,18 @@ class ConvThenDepthwise(ConvSpec):
         vectors = self.tile[2] // width
         strip_at = partial(Strip, k, self.follower, halo, first + k.thread % vectors * width + lanes(width))
         strip_at(left).load_weights((0, 0, 0))
-        self.lead(k, halo, Picture(k, self.problem, item, 0), tile[2])
+        self.stage(k, halo, Picture(k, self.problem, item, 0), tile[2])
         k.barrier()
         for turn in k.loop(ceil_div(math.prod(self.parts) * vectors, k.threads)):
             with k.when((part := turn * (k.threads // vectors) + k.thread // vectors) < math.prod(self.parts)):
                 right, down = k.unravel(part, self.parts[::-1])
                 self.follower.compute(k, strip_at(left + right * columns), 0, top + down * rows)
 
-    def lead(self, k: Kernel, halo: "_Halo", picture: Picture, channel_tile: Int) -> None:
+    def stage(self, k: Kernel, halo: "_Halo", picture: Picture, channel_tile: Int) -> None:
         (pixels, channels), count = self.tiling.tile, math.prod(self.halo)
         for turn in k.loop(ceil_div(count, pixels)):
             pixel_at = cache(partial(halo.pixel, picture, turn * pixels))
-            for pixel, channel, sums in self._lead.compute(k, pixel_at, channel_tile):
+            for pixel, channel, sums in self.lead.compute(k, pixel_at, channel_tile):
                 place = (turn * pixels + pixel) * self.pitch + channel + lanes(len(sums))
                 result = pixel_at(pixel).pass_on(channel_tile * channels + channel, sums)
                 halo.memory.store(place, result, pixel_at(pixel).exists)
@@ -81,24 +80,8 @@ class ConvThenDepthwise(ConvSpec):
         return self.problem.batch, *map(ceil_div, sizes, self.tile)
 
     @property
-    def threads(self) -> int:
-        return self._lead.threads
-
-    @property
-    def matrix_unit(self) -> MatrixUnit | None:
-        return self._lead.matrix_unit
-
-    @property
-    def packing(self) -> Packing:
-        return self._lead.packing
-
-    @property
     def problems(self) -> tuple[ConvProblem, ...]:
         return self.problem, self.follower.problem
-
-    @cached_property
-    def _lead(self) -> GatheredConv:
-        return GatheredConv(self.problem, self.tiling)
 
 
 class _Halo(Picture):
