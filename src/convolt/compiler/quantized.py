@@ -17,15 +17,12 @@ _SAMPLE = 8  # weights of a channel, on which all possible steps are tried
 
 
 def multiply_integers(graph: Graph) -> Graph:
-    new: dict[Tensor, Tensor] = {}
-    for old in graph.tensors:
-        inputs = tuple(new[each] for each in old.inputs)
-        y = old if inputs == old.inputs else replace(old, inputs=inputs)
-        new[old] = (isinstance(y.op, Conv | MatMul) and not isinstance(y.op, Depthwise) and _in_integers(y)) or y
-    return Graph(graph.inputs, {name: new[tensor] for name, tensor in graph.outputs.items()})
+    return graph.rewritten(_in_integers)
 
 
 def _in_integers(y: Tensor) -> Tensor | None:
+    if not isinstance(y.op, Conv | MatMul) or isinstance(y.op, Depthwise):
+        return None
     match y.inputs[0]:
         case Tensor(op=Map("multiply"), inputs=(Tensor(op=Cast(), inputs=(x,)), scale)) if scale.shape == ():
             weights = y.inputs[1].value

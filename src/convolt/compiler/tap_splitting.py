@@ -24,16 +24,17 @@ _MOST_TAPS = 9  # whose sum leaves room in one kernel for what follows it
 
 def split_taps(graph: Graph, pays: Callable[[int, int, Int], bool]) -> Graph:
     """`pays` takes a layer's input channels, its columns and its pixels."""
-    new: dict[Tensor, Tensor] = {}
-    for old in graph.tensors:
-        inputs = tuple(new[each] for each in old.inputs)
-        y = new[old] = old if inputs == old.inputs else replace(old, inputs=inputs)
-        if type(y.op) is Conv and y.dtype is DType.F32 and (weights := inputs[1].value) is not None:
-            taps, pixels = math.prod(weights.shape[2:]), y.shape[0] * product(y.shape[2:])
-            is_plain = y.op.groups == 1 and all(window.stride == 1 for window in y.op.windows)
-            if is_plain and 1 < taps <= _MOST_TAPS and pays(weights.shape[1], len(weights) * taps, pixels):
-                new[old] = replace(_split(y, y.op.windows), requirements=y.requirements)
-    return Graph(graph.inputs, {name: new[tensor] for name, tensor in graph.outputs.items()})
+
+    def rule(y: Tensor) -> Tensor | None:
+        if type(y.op) is not Conv or y.dtype is not DType.F32 or (weights := y.inputs[1].value) is None:
+            return None
+        taps, pixels = math.prod(weights.shape[2:]), y.shape[0] * product(y.shape[2:])
+        is_plain = y.op.groups == 1 and all(window.stride == 1 for window in y.op.windows)
+        if not (is_plain and 1 < taps <= _MOST_TAPS and pays(weights.shape[1], len(weights) * taps, pixels)):
+            return None
+        return replace(_split(y, y.op.windows), requirements=y.requirements)
+
+    return graph.rewritten(rule)
 
 
 def _split(y: Tensor, windows: tuple[Window, ...]) -> Tensor:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -96,6 +96,15 @@ class Graph:
     @property
     def requirements(self) -> tuple[Requirement, ...]:
         return tuple(dict.fromkeys(each for tensor in self.tensors for each in tensor.requirements))
+
+    def rewritten(self, rule: Callable[[Tensor], Tensor | None]) -> Graph:
+        """`rule` sees each tensor on its new inputs, and may give another for its place."""
+        new: dict[Tensor, Tensor] = {}
+        for old in self.tensors:
+            inputs = tuple(new[each] for each in old.inputs)
+            tensor = old if inputs == old.inputs else replace(old, inputs=inputs)
+            new[old] = rule(tensor) or tensor
+        return Graph(self.inputs, {name: new[tensor] for name, tensor in self.outputs.items()})
 
     def evaluate(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
         """The outputs by their NumPy definitions. This is the oracle for tests; it never runs a user's model."""
