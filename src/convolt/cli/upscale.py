@@ -151,6 +151,10 @@ def _report_errors(errors: Iterable[InputError], total: int, things: str) -> Non
             raise error
         failures += 1
         print(f"convolt: {printable(str(error))}", file=sys.stderr)
+    fail_if_any(failures, total, things)
+
+
+def fail_if_any(failures: int, total: int, things: str = "pictures") -> None:
     if failures:
         raise InputError(f"{failures} of {total} {things} failed")
 

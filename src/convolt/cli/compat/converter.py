@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Context, Exit, Option
 
-from convolt.cli.upscale import start_opening
+from convolt.cli.upscale import fail_if_any, start_opening
 from convolt.errors import DeviceError, InputError
 
 if TYPE_CHECKING:
@@ -166,7 +166,7 @@ def _plan_jobs(source: str, output: str, mark: str, format: str, recursive: bool
 def _report(outcomes: Iterable[Outcome], total: int, source: Path, device: str, level: int) -> None:
     """In the lines that the tool's GUIs look for. From level 2, each statement has a line of its own."""
     from convolt.backends.discovery import find_device
-    from convolt.cli.compat.running import fail_if_any, say
+    from convolt.cli.compat.running import say
 
     def log(*parts: str) -> None:
         for line in [] if level == 0 else [" ".join(parts)] if level == 1 else parts:

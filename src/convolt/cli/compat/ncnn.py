@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 from typer import Option
 
+from convolt.cli.upscale import fail_if_any
 from convolt.cores import usable_cores
 from convolt.errors import InputError
 
@@ -98,7 +99,7 @@ def run_jobs(
     on_job: Callable[[Job, float], None] = lambda job, done: None,
 ) -> None:
     """`log` is told of each result."""
-    from convolt.cli.compat.running import fail_if_any, is_jpeg, run, say
+    from convolt.cli.compat.running import is_jpeg, run, say
     from convolt.upscaling.batch import Batch, Existing, Settings
     from convolt.upscaling.sizing import Sizing
     from convolt.upscaling.writing import Encoding

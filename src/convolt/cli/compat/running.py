@@ -41,11 +41,6 @@ def run(batch: Batch, jobs: Sequence[Job], threads: int | None) -> Iterator[Outc
             yield outcome
 
 
-def fail_if_any(failures: int, total: int) -> None:
-    if failures:
-        raise InputError(f"{failures} of {total} pictures failed")
-
-
 def say(line: str, stream: TextIO) -> None:
     """In one write and at once, since threads print together and a GUI reads the other end of a pipe."""
     stream.write(printable(line) + "\n")

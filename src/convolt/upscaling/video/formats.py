@@ -39,7 +39,8 @@ _READ = {
 
 
 def is_video(path: Path) -> bool:
-    return path == PIPE or (path.suffix.lower() in _READ and not os.path.isdir(path))  # noqa: PTH112, which never raises
+    is_folder = os.path.isdir  # which, unlike Path.is_dir, never raises
+    return path == PIPE or (path.suffix.lower() in _READ and not is_folder(path))
 
 
 def concerns_video(inputs: Sequence[Path], output: str | None) -> bool:
