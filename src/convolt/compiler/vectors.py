@@ -11,7 +11,7 @@ from convolt.kernels.reduce import ReduceProblem, ReduceTiling
 from convolt.kernels.traversal import Traversal
 from convolt.lang.texture import TEXEL
 from convolt.scalar.dtypes import DType
-from convolt.scalar.index import alignment, bounds, ceil_div, round_up
+from convolt.scalar.index import alignment, bounds, ceil_div
 
 _MAX_UNROLLED_TAPS = 32  # along a row
 _MAX_STEP = 4  # of a stride or a dilation; past it, the taps of neighbouring outputs hardly meet
@@ -72,6 +72,6 @@ def depthwise_kernel(
         rows //= 2
 
 
-def even_share(total: int, most: int, sharers: int = 1) -> int:
-    """The size of the fewest equal parts, of at most `most`, that cover `total`, with as many for each of `sharers`."""
-    return ceil_div(total, round_up(ceil_div(total, most), sharers))
+def even_share(total: int, most: int) -> int:
+    """The size of the fewest equal parts, of at most `most`, that cover `total`."""
+    return ceil_div(total, ceil_div(total, most))
